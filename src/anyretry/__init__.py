@@ -1,0 +1,53 @@
+"""Retries, deadlines, circuit breakers and rate limits for threads, asyncio and trio."""
+
+from anyretry._api.policy import Policy
+from anyretry._api.retrying import retrying
+from anyretry._base.errors import (
+    Aborted,
+    AttemptTimeout,
+    BulkheadFull,
+    CircuitOpen,
+    RateLimited,
+    Rejected,
+)
+from anyretry._base.scope import attempt_number, scope, time_left
+from anyretry._base.token import CancelToken
+from anyretry._classify.http import is_transient_response, retry_after
+from anyretry._classify.judge import is_safe_to_repeat, is_transient
+from anyretry._events.event import Event
+from anyretry._events.listeners import add_listener
+from anyretry._guards.breaker import CircuitBreaker
+from anyretry._guards.budget import RetryBudget
+from anyretry._guards.bulkhead import Bulkhead
+from anyretry._guards.fallback import fallback
+from anyretry._guards.hedge import Hedge
+from anyretry._guards.rate_limit import RateLimit
+from anyretry._guards.timeout import Timeout
+
+__all__ = [
+    "Aborted",
+    "AttemptTimeout",
+    "Bulkhead",
+    "BulkheadFull",
+    "CancelToken",
+    "CircuitBreaker",
+    "CircuitOpen",
+    "Event",
+    "Hedge",
+    "Policy",
+    "RateLimit",
+    "RateLimited",
+    "Rejected",
+    "RetryBudget",
+    "Timeout",
+    "add_listener",
+    "attempt_number",
+    "fallback",
+    "is_safe_to_repeat",
+    "is_transient",
+    "is_transient_response",
+    "retry_after",
+    "retrying",
+    "scope",
+    "time_left",
+]

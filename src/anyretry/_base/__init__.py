@@ -1,0 +1,1 @@
+"""What everything else stands on: errors, time, cancellation, scopes and waiting."""

@@ -1,0 +1,70 @@
+"""What can be told about a callable without calling it."""
+
+import inspect
+from collections.abc import Callable
+from enum import Enum
+from functools import partial
+from types import FunctionType, MethodType, ModuleType
+from typing import Any, TypeAlias
+
+Function: TypeAlias = Callable[..., Any]
+Args: TypeAlias = tuple[Any, ...]
+Kwargs: TypeAlias = dict[str, Any]
+
+
+class Kind(Enum):
+    PLAIN = "a plain function"
+    ASYNC = "an async function"
+    GENERATOR = "a generator function"
+    ASYNC_GENERATOR = "an async generator function"
+
+
+STREAMS = (Kind.GENERATOR, Kind.ASYNC_GENERATOR)
+
+_KIND_FLAGS = inspect.CO_COROUTINE | inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+_KINDS = {
+    0: Kind.PLAIN,
+    inspect.CO_COROUTINE: Kind.ASYNC,
+    inspect.CO_GENERATOR: Kind.GENERATOR,
+    inspect.CO_ASYNC_GENERATOR: Kind.ASYNC_GENERATOR,
+}
+
+
+def kind_of(fn: Any) -> Kind:
+    if type(fn) is MethodType:
+        fn = fn.__func__
+    if type(fn) is FunctionType and not fn.__dict__:  # Policy.call asks each time: be quick.
+        return _KINDS[fn.__code__.co_flags & _KIND_FLAGS]
+    if isinstance(fn, partial):
+        return kind_of(fn.func)
+    if isinstance(fn, classmethod | staticmethod):
+        return kind_of(fn.__func__)
+    if inspect.iscoroutinefunction(fn):
+        return Kind.ASYNC
+    if not isinstance(fn, FunctionType | MethodType | type):
+        fn = fn.__call__
+    flags = getattr(getattr(fn, "__code__", None), "co_flags", 0)
+    return _KINDS[flags & _KIND_FLAGS]
+
+
+def name_of(fn: Any) -> str:
+    """Name a callable without its repr, which may show arguments."""
+    while isinstance(fn, partial):
+        fn = fn.func
+    name = getattr(fn, "__qualname__", None) or getattr(fn, "co_qualname", None)
+    return name if isinstance(name, str) else fn.__class__.__qualname__
+
+
+def takes_self(fn: Any) -> bool:
+    """Tell whether the first argument of a call will be a method's `self`."""
+    if isinstance(fn, MethodType):
+        return False
+    code = getattr(inspect.unwrap(fn), "__code__", None)
+    return inspect.iscode(code) and code.co_argcount > 0 and code.co_varnames[0] == "self"
+
+
+def instance_of(fn: Any, args: Args) -> object:
+    if args and takes_self(fn):
+        return args[0]
+    owner = getattr(fn, "__self__", None)
+    return None if isinstance(owner, type | ModuleType) else owner

@@ -1,0 +1,91 @@
+"""The errors that anyretry raises, and the test for those that nothing may handle."""
+
+from collections.abc import Coroutine, Iterator
+from typing import Any, TypeVar
+
+E = TypeVar("E", bound=BaseException)
+
+_FINAL = "_anyretry_final"
+
+
+class Aborted(Exception):
+    """A :class:`CancelToken` stopped the call. ``reason`` is what was given to ``cancel()``."""
+
+    __module__ = "anyretry"
+
+    def __init__(self, reason: object = None) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return "cancelled" if self.reason is None else f"cancelled: {self.reason}"
+
+
+class Rejected(Exception):
+    """A guard refused the call, which never started.
+
+    ``retry_after`` is the seconds until it might be admitted, or ``None`` if nobody knows.
+    """
+
+    __module__ = "anyretry"
+
+    def __init__(self, message: str = "", retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class CircuitOpen(Rejected):
+    """A :class:`CircuitBreaker` is open, or has all the probes that it needs."""
+
+    __module__ = "anyretry"
+
+
+class RateLimited(Rejected):
+    """The wait for a :class:`RateLimit` would pass ``max_wait`` or the deadline."""
+
+    __module__ = "anyretry"
+
+
+class BulkheadFull(Rejected):
+    """A :class:`Bulkhead` had no free place in time."""
+
+    __module__ = "anyretry"
+
+
+class AttemptTimeout(TimeoutError):
+    """A :class:`Timeout` stopped an attempt, which may still have taken effect."""
+
+    __module__ = "anyretry"
+
+    by_deadline = False
+    """Whether the caller's deadline ran out, before the guard's own ``seconds``."""
+
+
+def final(error: E) -> E:
+    """Mark an error of any type as one that no policy, breaker or fallback may act on."""
+    vars(error)[_FINAL] = True
+    return error
+
+
+def is_final(error: BaseException) -> bool:
+    """Tell a cancellation, or a misuse of anyretry, from a failure."""
+    if not isinstance(error, Exception) or isinstance(error, Aborted) or _FINAL in error.__dict__:
+        return True
+    return isinstance(error, ExceptionGroup) and any(map(is_final, leaves(error)))
+
+
+def leaves(group: BaseExceptionGroup[Any]) -> Iterator[BaseException]:
+    pending, seen = [group], set()
+    while pending:
+        for member in pending.pop().exceptions:
+            if not isinstance(member, BaseExceptionGroup):
+                yield member
+            elif id(member) not in seen:
+                seen.add(id(member))
+                pending.append(member)
+
+
+def unawaited(coroutine: Coroutine[Any, Any, Any], message: str) -> TypeError:
+    """Dispose of a coroutine that turned up where nothing can await it."""
+    coroutine.close()
+    return final(TypeError(message))

@@ -1,0 +1,74 @@
+"""A one-shot signal that wakes threads, asyncio tasks and trio tasks."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
+
+if TYPE_CHECKING:
+    from anyio.lowlevel import EventLoopToken
+
+K = TypeVar("K")
+V = TypeVar("V")
+Wake: TypeAlias = Callable[[], object]
+Loop: TypeAlias = "EventLoopToken | None"  # None for a thread.
+
+
+class Flag:
+    """Set once, from anywhere.
+
+    A signal handler may set it in the middle of any other method, so it takes no lock: each step is
+    one atomic dict operation. Whoever depends on it registers first and looks at `state` second,
+    while `set` goes in the opposite order, so that no wake-up falls between the two.
+    """
+
+    __slots__ = ("children", "sleepers", "state")
+
+    def __init__(self) -> None:
+        self.state: dict[str, object] = {}  # Empty until set, and then {"reason": ...}.
+        self.sleepers: dict[Wake, Loop] = {}
+        self.children: dict[Flag, None] = {}
+
+    def follow(self, parent: "Flag") -> None:
+        parent.children[self] = None
+        if parent.state:
+            self.set(parent.state["reason"])
+
+    def unfollow(self, parent: "Flag") -> None:
+        parent.children.pop(self, None)
+
+    def set(self, reason: object = None) -> bool:
+        """Set this flag and its followers. Return False if a sleeper's event loop has closed."""
+        batches: dict[Loop, list[Wake]] = {}
+        pending = [(self, reason)]
+        while pending:
+            flag, reason = pending.pop()
+            reason = flag.state.setdefault("reason", reason)
+            pending += [(child, reason) for child, _ in _drain(flag.children)]
+            for wake, loop in _drain(flag.sleepers):
+                batches.setdefault(loop, []).append(wake)
+
+        reached_all = True
+        for loop, batch in batches.items():
+            if loop is None:
+                _wake_all(batch)
+                continue
+            try:
+                # One callback for each sleeper would fill the pipe that also carries signals.
+                loop.try_run_sync_soon(_wake_all, batch)
+            except RuntimeError:
+                reached_all = False
+        return reached_all
+
+
+def _drain(items: dict[K, V]) -> Iterator[tuple[K, V]]:
+    while items:
+        try:
+            yield items.popitem()
+        except KeyError:  # Another thread took the last one.
+            return
+
+
+def _wake_all(batch: list[Wake]) -> None:
+    for wake in reversed(batch):  # The longest asleep first.
+        with suppress(RuntimeError):  # A thread's lock, which another flag has released.
+            wake()

@@ -1,0 +1,204 @@
+"""The limits that reach down through nested calls, tasks and threads."""
+
+import math
+import threading
+from collections.abc import Sequence
+from contextvars import ContextVar
+
+from anyretry._base import checks
+from anyretry._base.checks import Duration
+from anyretry._base.clock import Deadline, between, deadline_in
+from anyretry._base.flag import Flag
+from anyretry._base.forks import repair_after_fork
+from anyretry._base.token import CancelToken
+
+_ALWAYS = (True,)
+
+
+class Allowance:
+    """What is left of a scope's `total_retries`."""
+
+    def __init__(self, retries: int) -> None:
+        self.left = retries
+        self._after_fork()
+        repair_after_fork(self)
+
+    def _after_fork(self) -> None:
+        self._lock = threading.RLock()
+
+    def add(self, change: int) -> bool:
+        with self._lock:
+            if self.left + change < 0:
+                return False
+            self.left += change
+            return True
+
+
+class Frame:
+    """One scope or attempt, current from its creation until `close`.
+
+    `cancels` and `alarms` sum up the whole chain of frames for the first-try paths: while none of
+    them is true, no token is cancelled, and (for `alarms`) no retry is running. They may raise a
+    false alarm. The functions below give the exact answers.
+    """
+
+    __slots__ = (
+        *("alarms", "allowance", "attempt", "cancels", "deadline"),
+        *("flag", "open", "parent", "shield", "token"),
+    )
+
+    def __init__(
+        self,
+        attempt: int | None = None,
+        token: CancelToken | None = None,
+        deadline: Deadline | None = None,
+        allowance: Allowance | None = None,
+        shield: bool = False,
+    ) -> None:
+        parent = current.get()
+        while not parent.open and not parent.shield:
+            parent = parent.parent  # Or a task that keeps respawning would grow the chain for ever.
+        self.parent: Frame = parent
+        self.attempt = attempt
+        self.token = token
+        self.deadline = deadline
+        self.allowance = allowance
+        self.shield: bool = shield
+        self.open: bool = True
+        self.cancels: tuple[object, ...] = () if shield else parent.cancels
+        if token is not None:
+            self.cancels += (token._flag.state,)
+            # Sleepers watch this, not the token, so that closing the frame lets go of them.
+            self.flag = Flag()
+            self.flag.follow(token._flag)
+        retrying = parent.alarms is _ALWAYS if attempt is None else attempt > 1
+        self.alarms: tuple[object, ...] = _ALWAYS if retrying else self.cancels
+        current.set(self)
+
+    def close(self) -> None:
+        self.open = False
+        if self.token is not None:
+            self.flag.unfollow(self.token._flag)
+        # Not `reset`: a generator may close its frames out of order, or in another context.
+        if current.get() is self:
+            current.set(self.parent)
+
+
+ROOT = Frame.__new__(Frame)
+ROOT.open, ROOT.cancels, ROOT.alarms = True, (), ()
+current = ContextVar("anyretry.frame", default=ROOT)
+
+
+def binding_frames() -> list[Frame]:
+    """List the frames whose limits hold here, innermost first."""
+    frames = []
+    frame = current.get()
+    while frame is not ROOT:
+        if frame.open:
+            frames.append(frame)
+        if frame.shield:
+            break
+        frame = frame.parent
+    return frames
+
+
+def cancelled_token() -> CancelToken | None:
+    if any(current.get().cancels):
+        for frame in binding_frames():
+            if frame.token is not None and frame.token.cancelled:
+                return frame.token
+    return None
+
+
+def raise_if_cancelled() -> None:
+    if token := cancelled_token():
+        token.raise_if_cancelled()
+
+
+def cancel_flags() -> tuple[Flag, ...]:
+    if not current.get().cancels:
+        return ()
+    return tuple(frame.flag for frame in binding_frames() if frame.token is not None)
+
+
+def seconds_left(own: Deadline | None = None) -> float:
+    """Give the time to the nearest deadline: negative past it, infinite without one."""
+    left = math.inf
+    for deadline in (own, *[frame.deadline for frame in binding_frames()]):
+        if deadline is not None:
+            now, at = deadline
+            left = min(left, between(now(), at))
+    return left
+
+
+def allowances() -> list[Allowance]:
+    return [frame.allowance for frame in binding_frames() if frame.allowance is not None]
+
+
+def spend_retry(accounts: Sequence[Allowance]) -> bool:
+    """Take one retry from every allowance, or else from none."""
+    taken = [account for account in accounts if account.add(-1)]
+    if len(taken) < len(accounts):
+        refund_retry(taken)
+    return len(taken) == len(accounts)
+
+
+def refund_retry(accounts: Sequence[Allowance]) -> None:
+    for account in accounts:
+        account.add(1)
+
+
+class scope:
+    """Set limits on every retried or guarded call inside a ``with`` block.
+
+    They reach nested calls, child tasks and threads that carry the context, and end with the block.
+    Scopes nest, and every enclosing limit holds.
+
+    :param cancel: A token that stops the calls.
+    :param max_time: Seconds from entering the block, after which no retry starts.
+    :param total_retries: One allowance of retries for all the calls together.
+    :param shield: Set the enclosing limits aside, so that clean-up can run after a cancel.
+    """
+
+    def __init__(
+        self,
+        cancel: CancelToken | None = None,
+        max_time: Duration | None = None,
+        total_retries: int | None = None,
+        shield: bool = False,
+    ) -> None:
+        self._cancel = checks.instance("cancel", cancel, CancelToken, "CancelToken()")
+        self._max_time = checks.time_limit("max_time", max_time)
+        if total_retries is not None:
+            total_retries = checks.count("total_retries", total_retries, least=0)
+        self._total_retries = total_retries
+        self._shield = checks.switch("shield", shield)
+        self._frame: Frame | None = None
+
+    def __enter__(self) -> None:
+        if self._frame is not None:
+            raise RuntimeError("this scope is in use; call scope(...) anew for each `with` block")
+        deadline = None if self._max_time is None else deadline_in(self._max_time)
+        allowance = None if self._total_retries is None else Allowance(self._total_retries)
+        self._frame = Frame(None, self._cancel, deadline, allowance, self._shield)
+
+    def __exit__(self, *exc_info: object) -> None:
+        if self._frame is not None:
+            self._frame.close()
+            self._frame = None
+
+
+def time_left() -> float | None:
+    """Give the seconds to the nearest deadline, never negative, or ``None`` if there is none."""
+    left = seconds_left()
+    return None if left == math.inf else max(left, 0.0)
+
+
+def attempt_number() -> int:
+    """Give the number of the innermost running attempt, or 1 outside any."""
+    frame = current.get()
+    while frame is not ROOT:
+        if frame.open and frame.attempt is not None:
+            return frame.attempt
+        frame = frame.parent
+    return 1

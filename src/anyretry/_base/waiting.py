@@ -1,0 +1,97 @@
+"""The two ways to wait. Each returns when the time is up or any of the flags is set."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Sequence
+from types import MethodType
+
+from anyretry._base.flag import Flag, Loop, Wake
+from anyretry._base.loops import asyncio_task
+
+FOREVER = 1e9  # Thirty years. The system's timers overflow not far beyond it.
+_SIGNAL_CHECK = 0.05
+
+
+def wait(seconds: float, flags: Sequence[Flag] = ()) -> None:
+    if not seconds:
+        return
+    seconds = min(seconds, FOREVER)
+    # `time.sleep` and `threading.Lock` are looked up late, so that gevent can patch them.
+    if not flags:
+        time.sleep(seconds)
+        return
+    lock = threading.Lock()
+    lock.acquire()
+    wake = lock.release
+    # A signal that lands on another thread does not interrupt the main one, which alone can run
+    # the handler that would cancel this wait.
+    step = _SIGNAL_CHECK if threading.get_ident() == threading.main_thread().ident else FOREVER
+    until = time.monotonic() + seconds
+    try:
+        awake = _watch(flags, wake, None)
+        while not awake and seconds > 0:
+            awake = lock.acquire(timeout=min(seconds, step))
+            seconds = until - time.monotonic()
+    finally:
+        _unwatch(flags, wake)
+
+
+async def await_(seconds: float, flags: Sequence[Flag] = ()) -> None:
+    """Wait in a task. This always yields, so that a loop of retries cannot starve the others."""
+    seconds = min(seconds, FOREVER)
+    task = asyncio_task()
+    if task is None:
+        return await _await_in_anyio(seconds, flags)
+    if not seconds:
+        return await asyncio.sleep(0)
+    # A bare future takes half the memory of a cancel scope, and a crowd of them wakes far sooner.
+    future = task.get_loop().create_future()
+    wake = MethodType(_resolve, future)  # A third the size of a partial.
+    timer = task.get_loop().call_later(seconds, wake)
+    try:
+        if flags and _watch(flags, wake, _current_loop()):
+            task.get_loop().call_soon(wake)
+        await future
+    finally:
+        timer.cancel()
+        _unwatch(flags, wake)
+
+
+async def _await_in_anyio(seconds: float, flags: Sequence[Flag]) -> None:
+    import anyio
+
+    if not flags:
+        return await anyio.sleep(seconds)
+    with anyio.CancelScope() as sleep:
+        try:
+            if _watch(flags, sleep.cancel, _current_loop()):
+                sleep.cancel()
+            await anyio.sleep(seconds)
+        finally:
+            _unwatch(flags, sleep.cancel)
+
+
+def _current_loop() -> Loop:
+    import anyio.lowlevel
+
+    return anyio.lowlevel.current_token()
+
+
+def _resolve(future: asyncio.Future[None]) -> None:
+    if not future.done():
+        future.set_result(None)
+
+
+def _watch(flags: Sequence[Flag], wake: Wake, loop: Loop) -> bool:
+    """Register with the flags, and tell whether one is set already."""
+    for flag in flags:
+        flag.sleepers[wake] = loop
+        if flag.state:
+            return True
+    return False
+
+
+def _unwatch(flags: Sequence[Flag], wake: Wake) -> None:
+    for flag in flags:
+        flag.sleepers.pop(wake, None)

@@ -1,0 +1,1 @@
+"""Which errors deserve a retry. Nothing here imports a client library, raises or warns."""

@@ -1,0 +1,38 @@
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+EventKind: TypeAlias = Literal[
+    "retry", "recovered", "gave_up", "rejected", "timeout", "hedge", "fallback", "state_change"
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """Something that a policy or a guard did. A first-try success makes none."""
+
+    kind: EventKind
+    """What happened."""
+    name: str
+    """The guard's or policy's ``name``, or else the callable's qualified name."""
+    attempt: int = 1
+    """The attempt that it happened to, counting from 1."""
+    delay: float | None = None
+    """For ``"retry"``, the sleep that follows."""
+    waited: float = 0.0
+    """The seconds that this call has slept in backoff, before ``delay``."""
+    # These three may hold secrets, so they stay out of the repr.
+    error: BaseException | None = field(default=None, repr=False)
+    """The error, if there was one."""
+    result: Any = field(default=None, repr=False)
+    """What the attempt returned, if it did."""
+    reason: str | None = None
+    """Why a call gave up or was rejected, or a breaker's new state."""
+    instance: Any = field(default=None, repr=False)
+    """A method's ``self``."""
+
+
+def error_type(error: BaseException) -> str:
+    cls = type(error)
+    if cls.__module__ == "builtins":
+        return cls.__qualname__
+    return f"{cls.__module__}.{cls.__qualname__}"

@@ -1,0 +1,49 @@
+"""Delivery of events, to a policy's `on_event`, the listeners and the log."""
+
+from collections.abc import Callable
+from traceback import format_tb
+from typing import TypeAlias
+
+from anyretry._base import checks
+from anyretry._base.callables import name_of
+from anyretry._events import log
+from anyretry._events.event import Event, error_type
+
+Observer: TypeAlias = Callable[[Event], object]
+
+_listeners: dict[object, Observer] = {}
+
+
+def add_listener(listener: Observer) -> Callable[[], None]:
+    """Call ``listener(event)`` for every event in the process. Return a function that stops it."""
+    key = object()
+    _listeners[key] = checks.function("listener", listener)
+
+    def remove() -> None:
+        _listeners.pop(key, None)
+
+    return remove
+
+
+def is_heard(kind: str, reason: str | None) -> bool:
+    """Tell whether a listener or the log wants an event, which is costly to make for nobody."""
+    return bool(_listeners) or log.logger.isEnabledFor(log.level_of(kind, reason))
+
+
+def publish(event: Event, on_event: Observer | None = None) -> None:
+    for observer in (on_event, *_listeners.copy().values()):
+        if observer is None:
+            continue
+        try:
+            observer(event)
+        except Exception as error:
+            # No exc_info: its text and its chain may quote the call's own error.
+            log.logger.error(
+                "the observer %s raised %s on a %r event\n%s",
+                name_of(observer),
+                error_type(error),
+                event.kind,
+                "".join(format_tb(error.__traceback__)).rstrip(),
+            )
+    if log.logger.isEnabledFor(level := log.level_of(event.kind, event.reason)):
+        log.write(event, level)

@@ -1,0 +1,65 @@
+"""Events as log records. They carry an error's type and status, never its text."""
+
+import logging
+
+from anyretry._classify.http import status_of
+from anyretry._events.event import Event, error_type
+
+logger = logging.getLogger("anyretry")
+
+_LEVELS = {
+    "permanent": logging.DEBUG,
+    "rejected": logging.DEBUG,
+    "hint_too_long": logging.WARNING,
+    "spent_argument": logging.WARNING,
+    "open": logging.WARNING,
+}
+_MESSAGES = {
+    "retry": "attempt {attempt} failed with {outcome}; retrying in {delay:.3g} s",
+    "recovered": "attempt {attempt} succeeded",
+    "gave_up": "gave up after attempt {attempt} ({reason}): {outcome}",
+    "rejected": "rejected with {outcome}",
+    "timeout": "attempt {attempt} timed out",
+    "hedge": "attempt {attempt} is slow; starting another copy",
+    "fallback": "falling back after {outcome}",
+    "state_change": "the circuit is now {reason}",
+}
+_ADVICE: dict[str | None, str] = {
+    "hint_too_long": ". The server asked for a longer wait than max_delay; raise it to obey",
+    "spent_argument": (
+        ". An iterator or stream among the arguments may be partly read; pass a list or bytes, "
+        "or rewind it yourself and set allow_spent_arguments=True"
+    ),
+}
+
+
+def level_of(kind: str, reason: str | None) -> int:
+    return logging.DEBUG if kind == "rejected" else _LEVELS.get(reason or "", logging.INFO)
+
+
+def write(event: Event, level: int) -> None:
+    error = None if event.error is None else error_type(event.error)
+    status = status_of(event.result if event.error is None else event.error)
+    outcome = (error or "an unwanted result") + (f" (HTTP {status})" if status else "")
+    fields = {
+        "kind": event.kind,
+        "name": event.name,
+        "attempt": event.attempt,
+        "delay": event.delay,
+        "waited": event.waited,
+        "reason": event.reason,
+        "error_type": error,
+        "status": status,
+    }
+    logger.log(
+        level,
+        "%s: %s",
+        printable(event.name),
+        _MESSAGES[event.kind].format(outcome=outcome, **fields) + _ADVICE.get(event.reason, ""),
+        extra={f"retry_{key}": value for key, value in fields.items()},
+    )
+
+
+def printable(name: str) -> str:
+    """Keep a name with a line break in it from forging a log line."""
+    return name if name.isprintable() else repr(name)

@@ -1,0 +1,196 @@
+import math
+import os
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+from typing_extensions import override
+
+from anyretry._base import checks
+from anyretry._base.checks import Duration
+from anyretry._base.clock import Clock, resolve
+from anyretry._base.errors import AttemptTimeout, CircuitOpen, Rejected, is_final
+from anyretry._base.loops import hides_cancellation
+from anyretry._base.scope import attempt_number
+from anyretry._classify.http import status_of
+from anyretry._classify.judge import is_transient
+from anyretry._classify.matcher import Conditions, Matcher
+from anyretry._guards import circuit as steps
+from anyretry._guards.gate import Gate
+from anyretry._guards.guard import Site
+from anyretry._guards.keeper import Keeper
+from anyretry._guards.store import Store, check_store
+from anyretry._guards.waits import Waits
+from anyretry._guards.window import Window
+
+
+class _Probe(NamedTuple):
+    era: str
+    id: str
+
+
+# While the circuit is closed, a call's ticket is the window that its outcome belongs in. A change
+# of state discards the window, and with it any outcome that comes late.
+class CircuitBreaker(Gate[Window | _Probe]):
+    """Stops calling a backend that is failing, and lets a few probes find out when it is back.
+
+    :param failure_rate: The share of failures, from 0 to 1, at which it opens.
+    :param min_calls: Calls that must have ended in the window before it may open.
+    :param window: How many seconds back it counts.
+    :param open_for: Seconds for which it raises :class:`CircuitOpen` before probing.
+    :param probes: Trial calls, all of which must succeed for it to close.
+    :param failure_on: What counts as a failure, given like ``retry_on``. By default: a transient
+        error, an HTTP 5xx, or an error or result that the policy retries.
+    :param name: Its label in errors and events, and its key in a store.
+    :param clock: A :class:`~anyretry.testing.VirtualClock`, for tests.
+    :param store: A :class:`~anyretry.redis.RedisStore`, to share the circuit with other workers.
+    """
+
+    def __init__(
+        self,
+        failure_rate: float = 0.5,
+        min_calls: int = 10,
+        window: Duration = 30,
+        open_for: Duration = 10,
+        probes: int = 1,
+        failure_on: Conditions | None = None,
+        *,
+        name: str | None = None,
+        clock: Clock | None = None,
+        store: Store | None = None,
+    ) -> None:
+        self.failure_rate = checks.number("failure_rate", failure_rate, zero=False)
+        if self.failure_rate > 1:
+            raise ValueError(f"failure_rate must be at most 1 (0.5 is 50%), not {failure_rate!r}")
+        self.min_calls = checks.count("min_calls", min_calls)
+        self.window = checks.seconds("window", window, zero=False)
+        self.open_for = checks.seconds("open_for", open_for, zero=False)
+        self.probes = checks.count("probes", probes)
+        self.failure_on = failure_on
+        self._failure_on = None if failure_on is None else Matcher("failure_on", failure_on)
+        self._clock = resolve(clock)
+        super().__init__(
+            failure_rate=failure_rate,
+            min_calls=min_calls,
+            window=window,
+            open_for=open_for,
+            probes=probes,
+            failure_on=failure_on,
+            name=name,
+            clock=clock,
+            store=store,
+        )
+        self._keeper = Keeper(name, self.window, self._clock, check_store(store, name, clock))
+
+    @property
+    def state(self) -> Literal["closed", "open", "half_open"]:
+        """``"closed"``, ``"open"`` or ``"half_open"``."""
+        circuit = self._keeper.circuit
+        if circuit.open_until is None:
+            return "closed"
+        return "open" if circuit.open_for(self._clock.now()) else "half_open"
+
+    def force_open(self) -> None:
+        """Open the circuit, and hold it open until :meth:`reset`."""
+        self._keeper.take(partial(steps.force_open, new_era=_new_id()))
+
+    def reset(self) -> None:
+        """Close the circuit, and forget the calls that it has counted."""
+        self._keeper.take(partial(steps.reset, new_era=_new_id()))
+
+    @override
+    def _open_for(self) -> float:
+        return self._keeper.circuit.open_for(self._clock.now())
+
+    @override
+    def _try_enter(self) -> Window | None:
+        return self._keeper.counts
+
+    @override
+    def _enter(self, site: Site) -> Waits[Window | _Probe]:
+        if not self._open_for():
+            probe = _new_id()
+            admit = partial(steps.admit, probe=probe, probes=self.probes, open_for=self.open_for)
+            try:
+                # Another worker may have taken the last place, so this one step must be confirmed.
+                yield from self._keeper.take_and_confirm(admit, site)
+            except BaseException:
+                self._settle(_Probe("", probe), None, site)
+                raise
+            if (circuit := self._keeper.circuit).has_probe(probe):
+                return _Probe(circuit.era, probe)
+        if (counts := self._keeper.counts) is not None:
+            return counts
+        seconds = self._open_for()
+        if seconds == math.inf:
+            raise CircuitOpen(f"{self._title(site)} is held open until reset()")
+        if seconds:
+            raise CircuitOpen(f"{self._title(site)} is open for another {seconds:.3g} s", seconds)
+        raise CircuitOpen(f"{self._title(site)} is half-open, and waiting for its probes")
+
+    @override
+    def _progress(self, ticket: Window | _Probe, site: Site) -> Window | _Probe:
+        if isinstance(ticket, Window):
+            return ticket
+        self._settle(ticket, False, site)
+        return self._keeper.counts or Window(self.window, self._clock.now())
+
+    @override
+    def _exit(
+        self, ticket: Window | _Probe, site: Site, error: BaseException | None, result: Any
+    ) -> None:
+        failed = None
+        try:
+            if error is not None:
+                failed = self._is_failure(error, site)
+            elif (policy := site.policy) is None or policy.retry_on_result is None:
+                failed = False
+            else:
+                failed = self._failure_on is None and bool(policy.retry_on_result(result))
+        finally:
+            if ticket is self._keeper.counts and failed is not None:
+                with self._lock:
+                    if (now := self._clock.now()) >= ticket.edge:
+                        ticket.roll(now)
+                    ticket.calls += 1
+                    ticket.marked += failed
+                if ticket.marked:
+                    self._trip_if_failing(ticket, site)
+            elif type(ticket) is _Probe:
+                self._settle(ticket, failed, site)
+
+    def _is_failure(self, error: BaseException, site: Site) -> bool | None:
+        """Judge an error, or give None if it says nothing about the backend."""
+        if (
+            is_final(error)
+            or isinstance(error, Rejected)
+            or (isinstance(error, AttemptTimeout) and error.by_deadline)
+            or (site.is_async and hides_cancellation(error))
+        ):
+            return None
+        if self._failure_on is not None:
+            return self._failure_on.matches(error, attempt_number())
+        return (
+            is_transient(error)
+            or (status_of(error) or 0) >= 500
+            or (site.policy is not None and site.policy._retry_on.matches(error, attempt_number()))
+        )
+
+    def _trip_if_failing(self, counts: Window, site: Site) -> None:
+        era = self._keeper.circuit.era
+        with self._lock:
+            failing = (
+                counts is self._keeper.counts
+                and counts.calls >= self.min_calls
+                and counts.marked / counts.calls >= self.failure_rate
+            )
+        if failing:
+            trip = partial(steps.trip, era=era, new_era=_new_id(), open_for=self.open_for)
+            self._keeper.take(trip, site)
+
+    def _settle(self, probe: _Probe, failed: bool | None, site: Site) -> None:
+        outcome = partial(steps.settle, era=probe.era, probe=probe.id, failed=failed)
+        self._keeper.take(partial(outcome, probes=self.probes, open_for=self.open_for), site)
+
+
+def _new_id() -> str:
+    return os.urandom(8).hex()

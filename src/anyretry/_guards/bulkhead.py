@@ -1,0 +1,101 @@
+from collections import OrderedDict
+from typing import Any
+
+from typing_extensions import override
+
+from anyretry._base import checks
+from anyretry._base.checks import Duration
+from anyretry._base.errors import BulkheadFull
+from anyretry._base.flag import Flag
+from anyretry._guards.gate import Gate
+from anyretry._guards.guard import Site
+from anyretry._guards.waits import Wait, Waits, patience
+
+
+class _Places:
+    """The state, which is also the ticket: one from before a fork frees no place after it."""
+
+    __slots__ = ("free", "granted", "queue")
+
+    def __init__(self, limit: int) -> None:
+        self.free = limit  # Zero while anybody queues, since a place passes straight to the first.
+        self.queue: OrderedDict[Flag, None] = OrderedDict()
+        self.granted: set[Flag] = set()  # Given a place, but not yet awake to take it.
+
+
+class Bulkhead(Gate[_Places]):
+    """Limits the calls in flight, so that one slow backend cannot tie up every worker.
+
+    :param limit: The most calls at once, counting all threads and event loops together.
+    :param max_wait: Seconds to queue for a place before :class:`BulkheadFull`. ``None``: no limit
+        but the deadline.
+    :param name: Its label in errors and events.
+    """
+
+    def __init__(
+        self, limit: int, max_wait: Duration | None = 0, *, name: str | None = None
+    ) -> None:
+        self.limit = checks.count("limit", limit)
+        self.max_wait = checks.time_limit("max_wait", max_wait)
+        self._places = _Places(self.limit)
+        super().__init__(limit=limit, max_wait=max_wait, name=name)
+
+    @property
+    def in_flight(self) -> int:
+        """The number of places taken."""
+        return self.limit - self._places.free
+
+    @override
+    def _after_fork(self) -> None:
+        super()._after_fork()
+        self._places = _Places(self.limit)
+
+    @override
+    def _try_enter(self) -> _Places | None:
+        places = self._places
+        with self._lock:
+            if places.free:
+                places.free -= 1
+                return places
+        return None
+
+    @override
+    def _enter(self, site: Site) -> Waits[_Places]:
+        places, turn, seconds = self._places, Flag(), patience(self.max_wait)
+        with self._lock:
+            places.queue[turn] = None  # First, so that a place freed from here on finds us.
+            if self._try_enter():
+                del places.queue[turn]
+                return places
+        try:
+            if seconds:
+                yield Wait(seconds, (turn,))
+        except BaseException:
+            if self._claim(places, turn):
+                self._exit(places, site, None, None)
+            raise
+        if self._claim(places, turn):
+            return places
+        waited = f" after {seconds:.3g} s" if seconds else ""
+        raise BulkheadFull(f"{self._title(site)} has all {self.limit} places taken{waited}")
+
+    def _claim(self, places: _Places, turn: Flag) -> bool:
+        """Leave the queue, and tell whether a place was ours. Only the first to ask hears yes."""
+        with self._lock:
+            places.queue.pop(turn, None)
+            granted = turn in places.granted
+            places.granted.discard(turn)
+        return granted
+
+    @override
+    def _exit(self, ticket: _Places, site: Site, error: BaseException | None, result: Any) -> None:
+        while True:
+            with self._lock:
+                if not ticket.queue:
+                    ticket.free += 1
+                    return
+                turn, _ = ticket.queue.popitem(last=False)
+                ticket.granted.add(turn)
+            # A waiter whose event loop has closed will never wake, so its place goes to the next.
+            if turn.set() or not self._claim(ticket, turn):
+                return

@@ -1,0 +1,140 @@
+"""Gates: the guards that admit a call, and later hear how it went."""
+
+from collections.abc import Coroutine, Sequence
+from types import CoroutineType
+from typing import Any, Generic, TypeVar
+
+from typing_extensions import override
+
+from anyretry._base.callables import STREAMS, Args, Function, Kind, Kwargs, kind_of
+from anyretry._base.errors import Rejected, unawaited
+from anyretry._base.scope import current
+from anyretry._guards.guard import Guard, Site
+from anyretry._guards.waits import Waits, await_through, wait_through
+from anyretry._wrapping.relay import relay
+
+Ticket = TypeVar("Ticket")
+
+NO_VERDICT = GeneratorExit()  # How a call that was given up is reported. Never raised.
+
+
+class Gate(Guard, Generic[Ticket]):
+    """A state machine that never waits. Each ticket that it gives is handed back exactly once."""
+
+    _owns_the_call = False
+
+    def _try_enter(self) -> Ticket | None:
+        """Give a ticket if that takes no waiting and no explaining."""
+        raise NotImplementedError
+
+    def _enter(self, site: Site) -> Waits[Ticket]:
+        """Give a ticket after any number of waits, or raise `Rejected`."""
+        raise NotImplementedError
+
+    def _exit(self, ticket: Ticket, site: Site, error: BaseException | None, result: Any) -> None:
+        """Take a ticket back, with the call's outcome."""
+
+    def _progress(self, ticket: Ticket, site: Site) -> Ticket:
+        """Hear of a stream's first item, and give the ticket for the rest of it."""
+        return ticket
+
+    def _admit(self, site: Site, args: Args) -> Waits[Ticket]:
+        try:
+            return (yield from self._enter(site))
+        except Rejected as error:
+            site.emit("rejected", self.name, args, error)
+            raise
+
+    @override
+    def _apply(self, fn: Function) -> Function:
+        if (kind := kind_of(fn)) not in STREAMS:
+            return super()._apply(fn)
+        site = Site(fn, kind is Kind.ASYNC_GENERATOR)
+        return relay(fn, kind, lambda args, kwargs: Permits([self], site, args, kwargs))
+
+    @override
+    def _wrap(self, call: Function, site: Site) -> Function:
+        try_enter, leave = self._try_enter, self._exit
+
+        def gated(*args: Any, **kwargs: Any) -> Any:
+            cancels = current.get().cancels
+            if (cancels and any(cancels)) or (ticket := try_enter()) is None:
+                ticket = wait_through(self._admit(site, args))
+            try:
+                result = call(*args, **kwargs) if kwargs else call(*args)
+                if type(result) is CoroutineType:
+                    raise hidden_coroutine(result, site)
+            except BaseException as error:
+                leave(ticket, site, error, None)
+                raise
+            leave(ticket, site, None, result)
+            return result
+
+        async def async_gated(*args: Any, **kwargs: Any) -> Any:
+            cancels = current.get().cancels
+            if (cancels and any(cancels)) or (ticket := try_enter()) is None:
+                ticket = await await_through(self._admit(site, args))
+            try:
+                result = await (call(*args, **kwargs) if kwargs else call(*args))
+            except BaseException as error:
+                leave(ticket, site, error, None)
+                raise
+            leave(ticket, site, None, result)
+            return result
+
+        return async_gated if site.is_async else gated
+
+
+def hidden_coroutine(coroutine: Coroutine[Any, Any, Any], site: Site) -> TypeError:
+    return unawaited(
+        coroutine,
+        f"{site.name} returned a coroutine, but a guard must know beforehand that a call is async; "
+        "make it an `async def`, or use `await policy.acall(...)`",
+    )
+
+
+class Permits:
+    """The tickets of one attempt of a block or a stream, which no function can stand around."""
+
+    def __init__(self, gates: Sequence[Any], site: Site, args: Args, kwargs: Kwargs) -> None:
+        self.args, self.kwargs = args, kwargs
+        self._gates: Sequence[Gate[Any]] = gates
+        self._site = site
+        self._held: list[tuple[Gate[Any], Any]] = []
+
+    def begin(self) -> None:
+        wait_through(self._acquire())
+
+    async def abegin(self) -> None:
+        await await_through(self._acquire())
+
+    def _acquire(self) -> Waits[None]:
+        try:
+            for gate in self._gates:
+                if (ticket := gate._try_enter()) is None:
+                    ticket = yield from gate._admit(self._site, self.args)
+                self._held.append((gate, ticket))
+        except BaseException:
+            self.close()
+            raise
+
+    def progressed(self) -> None:
+        self._held = [(gate, gate._progress(ticket, self._site)) for gate, ticket in self._held]
+
+    def succeeded(self) -> None:
+        self.release(None)
+
+    def failed(self, error: Exception, last_item: object) -> bool:
+        self.release(error)
+        return False
+
+    def close(self) -> None:
+        self.release(NO_VERDICT)
+
+    def release(self, error: BaseException | None) -> None:
+        if self._held:
+            gate, ticket = self._held.pop()
+            try:
+                gate._exit(ticket, self._site, error, None)
+            finally:  # A `failure_on` that raises must not cost the other gates their tickets.
+                self.release(error)

@@ -1,0 +1,105 @@
+"""Where a breaker's circuit is kept: here, and in a store if there is one."""
+
+import threading
+from collections.abc import Callable
+from typing import TypeAlias
+
+from anyretry._base.clock import Clock
+from anyretry._base.flag import Flag
+from anyretry._base.forks import repair_after_fork
+from anyretry._guards.circuit import Circuit
+from anyretry._guards.guard import Site
+from anyretry._guards.store import Store
+from anyretry._guards.waits import Waits
+from anyretry._guards.window import Window
+
+Step: TypeAlias = Callable[[Circuit, float], Circuit]
+
+_LONGEST_JOURNAL = 1024  # After an outage of more steps than this, the store's word is final.
+
+
+class Keeper:
+    """Takes each step at once, so that no call waits for a store or fails with one.
+
+    The steps also go in a journal, which the store's thread replays on the shared circuit. Another
+    worker may have got there first, so what comes of that replaces the circuit here.
+    """
+
+    def __init__(self, name: str | None, window: float, clock: Clock, store: Store | None) -> None:
+        self._name, self._window, self._clock, self._store = name, window, clock, store
+        self.circuit = Circuit()
+        self.counts: Window | None = Window(window, clock.now())  # None unless it is closed.
+        self._announced = "closed"
+        self._after_fork()
+        repair_after_fork(self)
+        if store and name:
+            store._follow(name, self)
+
+    def _after_fork(self) -> None:
+        self._lock = threading.RLock()
+        self._journal: dict[Step, float] = {}
+        self._proposed: list[Step] = []
+        self.circuit = self.circuit._replace(probes=())  # They run in the parent.
+
+    def take(self, step: Step, site: Site | None = None) -> Flag | None:
+        """Take a step. If a store must hear of it, give a flag that is set once it has."""
+        with self._lock:
+            now = self._clock.now()
+            if (circuit := step(self.circuit, now)) is self.circuit:
+                return None
+            news = self._become(circuit)
+            if self._store:
+                self._journal[step] = now
+                if len(self._journal) > _LONGEST_JOURNAL:
+                    del self._journal[next(iter(self._journal))]
+        synced = self._store._sync() if self._store else None
+        self._announce(news, site)
+        return synced
+
+    def take_and_confirm(self, step: Step, site: Site) -> Waits[None]:
+        if (synced := self.take(step, site)) and self._store:
+            yield from self._store._wait_for(synced)
+
+    def propose(self, stored: Circuit | None, server_now: float) -> Circuit | None:
+        with self._lock:
+            skew = server_now - self._clock.now()
+            self._proposed = list(self._journal)
+            if stored is not None:
+                return self._replay(stored, skew)
+            # An empty store, perhaps just restarted, has no news. We may have some for it.
+            has_news = self._journal or self.counts is None
+            return self.circuit.shifted(skew) if has_news else None
+
+    def adopt(self, stored: Circuit | None, server_now: float) -> None:
+        if stored is None:
+            return
+        with self._lock:
+            while self._proposed:
+                self._journal.pop(self._proposed.pop(), None)
+            news = self._become(self._replay(stored.shifted(self._clock.now() - server_now), 0.0))
+        self._announce(news, None)
+
+    def _replay(self, circuit: Circuit, skew: float) -> Circuit:
+        for step, then in list(self._journal.items()):
+            circuit = step(circuit, then + skew)
+        return circuit
+
+    def _become(self, circuit: Circuit) -> str | None:
+        """Switch to a circuit, and give the new state if that is news."""
+        state = announced = self._announced
+        if circuit.era != self.circuit.era:
+            closed = circuit.open_until is None
+            self.counts = Window(self._window, self._clock.now()) if closed else None
+            state = "closed" if closed else "open"
+        if circuit.probes or circuit.passed:
+            state = "half_open"
+        self.circuit, self._announced = circuit, state
+        return None if state == announced else state
+
+    def _announce(self, state: str | None, site: Site | None) -> None:
+        if state is None:
+            return
+        if site is None:  # Not caused by a call, so only the breaker's own name can label it.
+            Site(None, False).emit("state_change", self._name or "CircuitBreaker", reason=state)
+        else:
+            site.emit("state_change", self._name, reason=state)

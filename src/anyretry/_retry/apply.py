@@ -1,0 +1,87 @@
+"""Choosing the driver that suits a callable."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from anyretry._base.callables import STREAMS, Args, Function, Kind, Kwargs, kind_of, name_of
+from anyretry._base.errors import final
+from anyretry._retry.calls import async_retried, retried
+from anyretry._retry.prepare import check_fits
+from anyretry._retry.run import CANNOT_AWAIT_HOOK, Run
+from anyretry._retry.settings import Settings
+from anyretry._retry.streams import Resume, Stream
+from anyretry._wrapping.relay import relay
+
+
+def apply(policy: Settings, fn: Function, resume: Resume | None = None) -> Function:
+    """Make a function that calls `fn` under `policy`."""
+    kind = _checked_kind(fn, resume)
+    if kind in STREAMS:
+        _check_stream(policy, kind)
+        return _stream(lambda args: policy, fn, kind, resume)
+    if kind is Kind.ASYNC:
+        return async_retried(policy, fn, fn)
+    if policy.before_retry is not None and kind_of(inspect.unwrap(fn)) is not Kind.ASYNC:
+        check_sync_hook(policy)
+    return retried(policy, fn)
+
+
+def apply_chosen(
+    choose: Callable[[Args], Settings], fn: Function, resume: Resume | None = None
+) -> Function:
+    """Make a function that calls `fn` under a policy that depends on the arguments."""
+    kind = _checked_kind(fn, resume)
+    if kind in STREAMS:
+        return _stream(lambda args: _check_stream(choose(args), kind), fn, kind, resume)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return retried(choose(args), fn)(*args, **kwargs)
+
+    async def async_call(*args: Any, **kwargs: Any) -> Any:
+        return await async_retried(choose(args), fn, fn)(*args, **kwargs)
+
+    return async_call if kind is Kind.ASYNC else call
+
+
+def apply_awaiting(policy: Settings, fn: Function) -> Function:
+    """Make an async function that calls `fn`, which returns any awaitable, under `policy`."""
+
+    def attempt(*args: Any, **kwargs: Any) -> Any:
+        if inspect.isawaitable(result := fn(*args, **kwargs)):
+            return result
+        raise final(TypeError(f"{name_of(fn)} returned nothing to await; use call, not acall"))
+
+    return async_retried(policy, fn, fn if _checked_kind(fn) is Kind.ASYNC else attempt)
+
+
+def check_sync_hook(policy: Settings) -> None:
+    if policy.before_retry is not None and kind_of(policy.before_retry) is Kind.ASYNC:
+        raise TypeError(CANNOT_AWAIT_HOOK)
+
+
+def _checked_kind(fn: Function, resume: Resume | None = None) -> Kind:
+    if not callable(fn) and not isinstance(fn, classmethod):
+        raise TypeError(f"pass a function and its arguments, not a {type(fn).__name__} object")
+    kind = kind_of(fn)
+    if resume is not None and kind not in STREAMS:
+        raise TypeError(f"resume is for generators, and {name_of(fn)} is {kind.value}")
+    return kind
+
+
+def _check_stream(policy: Settings, kind: Kind) -> Settings:
+    check_fits(policy, "a generator")
+    if kind is Kind.GENERATOR:
+        check_sync_hook(policy)
+    return policy
+
+
+def _stream(
+    choose: Callable[[Args], Settings], fn: Function, kind: Kind, resume: Resume | None
+) -> Function:
+    is_async = kind is Kind.ASYNC_GENERATOR
+
+    def start(args: Args, kwargs: Kwargs) -> Stream:
+        return Stream(Run(choose(args), fn, args, kwargs, is_async), resume)
+
+    return relay(fn, kind, start)

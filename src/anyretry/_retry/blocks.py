@@ -1,0 +1,150 @@
+"""Retrying a block: `for attempt in policy: with attempt: ...`."""
+
+from types import CodeType, TracebackType
+from typing import Self
+
+from anyretry._base.callables import name_of
+from anyretry._base.errors import Rejected
+from anyretry._events.log import logger, printable
+from anyretry._guards.gate import Permits
+from anyretry._guards.guard import Site
+from anyretry._retry.prepare import aprepare, check_fits, prepare
+from anyretry._retry.run import Run
+from anyretry._retry.settings import Settings
+
+
+class Attempt:
+    """One pass through a block. Enter it with ``with`` or ``async with``."""
+
+    __slots__ = ("_entered", "_error_type", "_permits", "_run", "number")
+
+    def __init__(self, run: Run) -> None:
+        self.number = run.attempt
+        """Counting from 1."""
+        self._run = run
+        self._entered = False
+        self._permits: Permits | None = None
+        self._error_type: type[BaseException] | None = None
+
+    def __enter__(self) -> Self:
+        if self._run.is_async and self._run.policy.guards:
+            raise TypeError("this policy's guards may wait, so write `async with attempt`")
+        if permits := self._begin():
+            try:
+                permits.begin()
+            except BaseException as error:
+                self._refused(error)
+                raise
+        return self
+
+    async def __aenter__(self) -> Self:
+        if not self._run.is_async:
+            raise TypeError("a plain `for` would block the event loop; write `async for attempt`")
+        if permits := self._begin():
+            try:
+                await permits.abegin()
+            except BaseException as error:
+                self._refused(error)
+                raise
+        return self
+
+    def _begin(self) -> Permits | None:
+        if self._entered:
+            raise RuntimeError("an attempt can be entered once; take the next one from the loop")
+        self._entered = True
+        run = self._run
+        run.begin()
+        if run.policy.guards:
+            self._permits = Permits(
+                run.policy.guards, Site(run.fn, run.is_async, run.policy), (), {}
+            )
+        return self._permits
+
+    def _refused(self, error: BaseException) -> None:
+        # A `with` statement cannot skip its body, so a rejection has to end the loop.
+        self._run.failed(error, may_retry=not isinstance(error, Rejected))
+
+    def __exit__(
+        self,
+        cls: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> bool:
+        if self._permits is not None:
+            try:
+                self._permits.release(error)
+            finally:
+                self._run.end()
+        if error is None:
+            self._run.succeeded()
+            return False
+        self._error_type = cls
+        return self._run.failed(error)
+
+    async def __aexit__(
+        self,
+        cls: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> bool:
+        return self.__exit__(cls, error, traceback)
+
+
+class Attempts:
+    """One loop. It holds nothing between attempts, since it is never told of a `break`."""
+
+    __slots__ = ("_last", "_run")
+
+    def __init__(self, policy: Settings, place: CodeType, is_async: bool) -> None:
+        self._last: Attempt | None = None
+        check_fits(policy, "a block")
+        self._run = Run(policy, place, (), {}, is_async)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __aiter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Attempt:
+        if self._last is not None:
+            if not self._goes_on(self._last):
+                raise StopIteration
+            try:
+                prepare(self._run)
+            except StopIteration as error:  # Which would end the loop as if all were well.
+                raise RuntimeError("before_retry raised StopIteration") from error
+            finally:
+                self._run.close()
+        self._last = Attempt(self._run)
+        return self._last
+
+    async def __anext__(self) -> Attempt:
+        if self._last is not None:
+            if not self._goes_on(self._last):
+                raise StopAsyncIteration
+            try:
+                await aprepare(self._run)
+            except StopAsyncIteration as error:
+                raise RuntimeError("before_retry raised StopAsyncIteration") from error
+            finally:
+                self._run.close()
+        self._last = Attempt(self._run)
+        return self._last
+
+    def _goes_on(self, last: Attempt) -> bool:
+        if not last._entered:
+            raise RuntimeError("the attempt was never entered; put the work in `with attempt:`")
+        last._error_type = None
+        return self._run.delay is not None
+
+    def __del__(self) -> None:
+        last = self._last
+        if last is not None and last._error_type is not None and self._run.delay is not None:
+            self._run.close()
+            logger.error(
+                "%s: the loop was left with a retry pending, so a %s was dropped; "
+                "move the `break` or `return` inside `with attempt`",
+                printable(self._run.policy.name or name_of(self._run.fn)),
+                last._error_type.__qualname__,
+            )

@@ -1,0 +1,123 @@
+"""Retrying a function call.
+
+Most calls succeed at once, so the first attempt is made with no `Run`, unless a token, a deadline
+or an enclosing retry needs one.
+"""
+
+from collections.abc import Coroutine
+from contextlib import closing
+from types import CoroutineType
+from typing import Any
+
+from anyretry._base.callables import Function
+from anyretry._base.scope import current
+from anyretry._guards.guard import Site
+from anyretry._retry.run import Run
+from anyretry._retry.settings import Settings
+
+
+def retried(policy: Settings, fn: Function) -> Function:
+    attempt = _guarded(policy, fn, fn, False) if policy.guards else fn
+    needs_run = not policy._is_light
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if needs_run or ((alarms := current.get().alarms) and any(alarms)):
+            return _drive(Run(policy, fn, args, kwargs, False), attempt)
+        try:
+            result = attempt(*args, **kwargs) if kwargs else attempt(*args)
+        except Exception as error:
+            run = Run(policy, fn, args, kwargs, False)
+            if not run.failed(error):
+                raise
+        else:
+            if type(result) is not CoroutineType:
+                return result
+            return _adopt(Run(policy, fn, args, kwargs, True), result)
+        return _drive(run, attempt)
+
+    return call
+
+
+def async_retried(policy: Settings, fn: Function, attempt: Function) -> Function:
+    """Retry `attempt`, which stands for `fn`."""
+    attempt = _guarded(policy, fn, attempt, True) if policy.guards else attempt
+    needs_run = not policy._is_light
+
+    async def call(*args: Any, **kwargs: Any) -> Any:
+        if needs_run or ((alarms := current.get().alarms) and any(alarms)):
+            return await _adrive(Run(policy, fn, args, kwargs, True), attempt)
+        try:
+            return await (attempt(*args, **kwargs) if kwargs else attempt(*args))
+        except Exception as error:
+            run = Run(policy, fn, args, kwargs, True)
+            if not run.failed(error):
+                raise
+        return await _adrive(run, attempt)
+
+    return call
+
+
+def _guarded(policy: Settings, fn: Function, attempt: Function, is_async: bool) -> Function:
+    site = Site(fn, is_async, policy)
+    for guard in reversed(policy.guards):
+        attempt = guard._wrap(attempt, site)
+    return attempt
+
+
+# These loops give up with a bare `raise`, which leaves the error as it was, and sleep outside
+# `except`, where the failed attempt's frames have been freed.
+
+
+def _drive(run: Run, attempt: Function) -> Any:
+    try:
+        while True:
+            if run.delay is not None:
+                run.sleep()
+            run.begin()
+            try:
+                run.repair()
+                result = attempt(*run.args, **run.kwargs)
+            except Exception as error:
+                if not run.failed(error):
+                    raise
+            else:
+                if type(result) is CoroutineType:
+                    return _adopt(run, result)
+                if not run.returned(result):
+                    return result
+                del result
+    finally:
+        run.close()
+
+
+async def _adrive(run: Run, attempt: Function) -> Any:
+    try:
+        while True:
+            if run.delay is not None:
+                await run.asleep()
+            run.begin()
+            try:
+                if run.repair_for is not None:
+                    await run.arepair()
+                result = await attempt(*run.args, **run.kwargs)
+            except Exception as error:
+                if not run.failed(error):
+                    raise
+            else:
+                if not run.returned(result):
+                    return result
+                del result
+    finally:
+        run.close()
+
+
+async def _adopt(run: Run, coroutine: Coroutine[Any, Any, Any]) -> Any:
+    """Carry on as async, since a plain function has returned a coroutine."""
+    pending = [coroutine]
+
+    def attempt(*args: Any, **kwargs: Any) -> Any:
+        return pending.pop() if pending else run.fn(*args, **kwargs)
+
+    run.is_async = True
+    with closing(coroutine):
+        return await _adrive(run, attempt)

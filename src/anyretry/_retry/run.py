@@ -1,0 +1,199 @@
+"""One call's retries. Every decision is made here, the same for sync and async."""
+
+import inspect
+from collections.abc import Awaitable
+from typing import Any
+
+from anyretry._base import scope
+from anyretry._base.callables import Args, Kwargs, instance_of, name_of
+from anyretry._base.clock import Deadline, deadline_in
+from anyretry._base.errors import Rejected, is_final, unawaited
+from anyretry._base.flag import Flag
+from anyretry._base.loops import cancel_requests, hides_cancellation
+from anyretry._base.spent import has_spent_argument
+from anyretry._base.token import CancelToken
+from anyretry._events.event import Event, EventKind
+from anyretry._events.listeners import is_heard, publish
+from anyretry._retry import backoff
+from anyretry._retry.settings import Settings
+
+CANNOT_AWAIT_HOOK = "before_retry is async, so the call must be too: use `async def`, or acall"
+
+
+class Run:
+    """A driver calls `begin`, makes an attempt, reports it, and sleeps if told to go on."""
+
+    __slots__ = (
+        *("_backoff", "_cancel_requests", "_deadline", "_frame", "_unpaid", "_waited"),
+        *("args", "attempt", "delay", "fn", "is_async", "kwargs", "policy", "repair_for"),
+    )
+
+    def __init__(
+        self, policy: Settings, fn: Any, args: Args, kwargs: Kwargs, is_async: bool
+    ) -> None:
+        self.policy = policy
+        self.fn = fn
+        self.args = args
+        self.kwargs = kwargs
+        self.is_async = is_async
+        self.delay: float | None = None  # The sleep before the next attempt, if one is planned.
+        self.repair_for: Event | None = None  # All that holds an error through that sleep.
+        self._frame: scope.Frame | None = None
+        self._cancel_requests = 0
+        self._unpaid = True  # Until the budget has heard of the first attempt.
+        self.restart()
+
+    def restart(self) -> None:
+        policy = self.policy
+        self.attempt = 1
+        self._waited = 0.0
+        self._backoff = policy.base_delay
+        self._deadline: Deadline | None = None
+        if policy.max_time is not None:
+            self._deadline = deadline_in(policy.max_time, policy._clock, in_loop=self.is_async)
+
+    def sleep(self) -> None:
+        self.policy._clock.sleep(self.delay or 0.0, self._flags())
+
+    def asleep(self) -> Awaitable[None]:
+        return self.policy._clock.asleep(self.delay or 0.0, self._flags())
+
+    def _flags(self) -> tuple[Flag, ...]:
+        own = self.policy.cancel
+        return scope.cancel_flags() if own is None else (own._flag, *scope.cancel_flags())
+
+    def begin(self) -> None:
+        """Start an attempt, unless a token forbids it."""
+        cancel, outer = self.policy.cancel, scope.current.get()
+        if (outer.cancels or cancel) and (token := self._cancelled_token()):
+            if self.delay is not None:
+                self._emit("gave_up", reason="cancelled")
+            token.raise_if_cancelled()
+        if self.delay is not None:
+            self.attempt += 1
+            self._waited += self.delay
+            self.delay = None
+        elif self._unpaid and (budget := self.policy.budget):
+            self._unpaid = False
+            budget._deposit()
+        if self.attempt > 1 or cancel or self._deadline or outer.alarms:
+            self._frame = scope.Frame(self.attempt, cancel, self._deadline)
+
+    def repair(self) -> None:
+        if self.repair_for is not None and inspect.iscoroutine(pending := self._call_hook()):
+            raise unawaited(pending, CANNOT_AWAIT_HOOK)
+
+    async def arepair(self) -> None:
+        if self.repair_for is not None and inspect.isawaitable(pending := self._call_hook()):
+            await pending
+
+    def _call_hook(self) -> object:
+        event, self.repair_for = self.repair_for, None
+        return event and self.policy.before_retry and self.policy.before_retry(event)
+
+    def end(self) -> None:
+        """Leave the running attempt's frame, if there is one."""
+        if self._frame is not None:
+            self._frame.close()
+            self._frame = None
+
+    def close(self) -> None:
+        self.end()
+        self.repair_for = None
+
+    def succeeded(self, result: object = None) -> None:
+        self.end()
+        if self.attempt > 1:
+            self._emit("recovered", result=result)
+
+    def returned(self, result: object) -> bool:
+        """Report a result, and tell whether to try again."""
+        if self.policy.retry_on_result is not None and self.policy.retry_on_result(result):
+            self.end()
+            return self._conclude(self._objection(result), None, result)
+        self.succeeded(result)
+        return False
+
+    def failed(self, error: BaseException, *, may_retry: bool = True) -> bool:
+        """Report an error, and tell whether to try again."""
+        self.end()
+        if is_final(error):
+            return False
+        if self.is_async and self._task_was_cancelled(error):
+            reason = "cancelled"
+        elif may_retry and self.policy._retry_on.matches(error, self.attempt):
+            return self._conclude(self._objection(error), error, None)
+        else:
+            reason = "rejected" if isinstance(error, Rejected) else "permanent"
+        self._emit("gave_up", error, reason=reason)
+        return False
+
+    def _task_was_cancelled(self, error: BaseException) -> bool:
+        earlier, self._cancel_requests = self._cancel_requests, cancel_requests()
+        return hides_cancellation(error, earlier)
+
+    def _objection(self, outcome: object) -> str | None:
+        """Give the first reason not to retry. If there is none, pay for the retry and plan it."""
+        policy = self.policy
+        allowances = scope.allowances()
+        if self.attempt == policy.attempts or not all(account.left for account in allowances):
+            return "exhausted"
+        if self._cancelled_token():
+            return "cancelled"
+        hint = backoff.hinted(policy, outcome)
+        if hint > policy.max_delay:
+            return "hint_too_long"
+        self._backoff = backoff.jittered(policy, self.attempt, self._backoff)
+        delay = min(hint + self._backoff, policy.max_delay)
+        if delay > scope.seconds_left(self._deadline):
+            return "deadline"
+        if any(guard._open_for() > delay for guard in policy.guards):
+            return "circuit_open"
+        if not policy.allow_spent_arguments and has_spent_argument(self.fn, self.args, self.kwargs):
+            return "spent_argument"
+        if not scope.spend_retry(allowances):
+            return "exhausted"  # Another call took the last one meanwhile.
+        if policy.budget is not None and not policy.budget._withdraw():
+            scope.refund_retry(allowances)
+            return "budget"
+        self.delay = delay
+        return None
+
+    def _conclude(self, objection: str | None, error: BaseException | None, result: object) -> bool:
+        if objection is None:
+            self.repair_for = self._emit("retry", error, result)
+            return True
+        self._emit("gave_up", error, result, objection)
+        if objection == "cancelled" and (token := self._cancelled_token()):
+            token.raise_if_cancelled()
+        return False
+
+    def _cancelled_token(self) -> CancelToken | None:
+        own = self.policy.cancel
+        return own if own is not None and own.cancelled else scope.cancelled_token()
+
+    def _emit(
+        self,
+        kind: EventKind,
+        error: BaseException | None = None,
+        result: object = None,
+        reason: str | None = None,
+    ) -> Event | None:
+        """Publish an event, and give it back if `before_retry` will want it."""
+        policy = self.policy
+        wanted = kind == "retry" and policy.before_retry is not None
+        if not wanted and policy.on_event is None and not is_heard(kind, reason):
+            return None
+        event = Event(
+            kind,
+            policy.name or name_of(self.fn),
+            self.attempt,
+            self.delay if kind == "retry" else None,
+            self._waited,
+            error,
+            result,
+            reason,
+            instance_of(self.fn, self.args),
+        )
+        publish(event, policy.on_event)
+        return event if wanted else None

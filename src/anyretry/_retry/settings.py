@@ -1,0 +1,188 @@
+"""A policy's settings: their types, their defaults and their checks."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias, TypeVar
+
+from typing_extensions import TypedDict, Unpack
+
+from anyretry._base import checks, clock
+from anyretry._base.callables import name_of
+from anyretry._base.checks import Duration
+from anyretry._base.clock import Clock
+from anyretry._base.token import CancelToken
+from anyretry._classify.http import retry_after
+from anyretry._classify.judge import is_transient
+from anyretry._classify.matcher import Conditions, Matcher
+from anyretry._events.listeners import Observer
+from anyretry._guards.budget import RetryBudget
+from anyretry._guards.guard import Guard, check_order
+
+S = TypeVar("S", bound="Settings")
+Jitter: TypeAlias = Literal["full", "equal", "decorrelated", "none"]
+JITTERS = ("full", "equal", "decorrelated", "none")
+_NEED_A_RUN = ("budget", "cancel", "max_time", "retry_on_result")  # Even on a first-try success.
+
+
+class Given(TypedDict, total=False):
+    """The settings as callers write them."""
+
+    attempts: int | None
+    base_delay: Duration
+    max_delay: Duration
+    multiplier: float
+    jitter: Jitter | bool
+    backoff: Callable[[int], Duration] | None
+    retry_on: Conditions
+    retry_on_result: Callable[[Any], object] | None
+    delay_hint: Callable[[Any], Duration | None] | None
+    cancel: CancelToken | None
+    max_time: Duration | None
+    before_retry: Observer | None
+    on_event: Observer | None
+    allow_spent_arguments: bool
+    budget: RetryBudget | None
+    guards: Sequence[Guard]
+    rng: Callable[[], float] | None
+    clock: Clock | None
+    name: str | None
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Settings:
+    """The settings as they read back."""
+
+    attempts: int | None = 3
+    base_delay: float = 0.2
+    max_delay: float = 5.0
+    multiplier: float = 2.0
+    jitter: Jitter = "full"
+    backoff: Callable[[int], Duration] | None = None
+    retry_on: Conditions = is_transient
+    retry_on_result: Callable[[Any], object] | None = None
+    delay_hint: Callable[[Any], Duration | None] | None = retry_after
+    cancel: CancelToken | None = None
+    max_time: float | None = None
+    before_retry: Observer | None = None
+    on_event: Observer | None = None
+    allow_spent_arguments: bool = False
+    budget: RetryBudget | None = None
+    guards: tuple[Guard, ...] = ()
+    rng: Callable[[], float] | None = None
+    clock: Clock | None = None
+    name: str | None = None
+
+    if TYPE_CHECKING:  # Worked out from the above, and not fields.
+        _given: ClassVar[dict[str, Any]]
+        _retry_on: ClassVar[Matcher]
+        _clock: ClassVar[Clock]
+        _is_light: ClassVar[bool]
+
+    def __init__(self, **settings: Unpack[Given]) -> None:
+        given = {name: check_setting(name, value) for name, value in settings.items()}
+        values = _DEFAULTS | given
+        if "base_delay" not in given:
+            values["base_delay"] = min(values["base_delay"], values["max_delay"])
+        _check_together(values)
+        values["_given"] = given
+        values["_retry_on"] = Matcher("retry_on", values["retry_on"])
+        values["_clock"] = clock.resolve(values["clock"])
+        values["_is_light"] = all(values[name] is None for name in _NEED_A_RUN)
+        for name, value in values.items():
+            object.__setattr__(self, name, value)
+
+    def replace(self, **settings: Unpack[Given]) -> Self:
+        """Return a copy with these settings changed."""
+        return _rebuild(type(self), self._given | settings)
+
+    def __repr__(self) -> str:
+        # A function's name only: the repr of a partial or a bound method may hold a secret.
+        given = (f"{name}={_show(value)}" for name, value in self._given.items())
+        return f"{type(self).__name__}({', '.join(given)})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild, (type(self), self._given)
+
+
+def _rebuild(cls: type[S], given: dict[str, Any]) -> S:
+    return cls(**given)
+
+
+def _show(value: object) -> str:
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(_show, value))}]"
+    return name_of(value) if callable(value) and not isinstance(value, Guard) else repr(value)
+
+
+def _jitter(name: str, value: Any) -> Any:
+    if isinstance(value, bool):
+        return "full" if value else "none"
+    return checks.choice(name, value, JITTERS)
+
+
+def _multiplier(name: str, value: Any) -> float:
+    if (number := checks.number(name, value)) < 1:
+        raise ValueError(f"{name} must be 1 or more (1 gives a fixed delay), not {value!r}")
+    return number
+
+
+def _guards(name: str, value: Any) -> tuple[Guard, ...]:
+    if not isinstance(value, list | tuple):
+        raise TypeError(f"{name} must be a list, such as {name}=[CircuitBreaker()]")
+    for guard in value:
+        if isinstance(guard, RetryBudget):
+            raise TypeError(f"give a RetryBudget as budget=, not in {name}")
+        if not isinstance(guard, Guard):
+            raise TypeError(f"{name} takes objects such as CircuitBreaker(), not {_show(guard)}")
+    if len(set(value)) < len(value):
+        raise ValueError(f"{name} lists one guard twice, which would count each call twice")
+    check_order(value)
+    return tuple(value)
+
+
+Check: TypeAlias = Callable[[str, Any], Any]
+
+
+def _optional(check: Check) -> Check:
+    return lambda name, value: None if value is None else check(name, value)
+
+
+_DEFAULTS: dict[str, Any] = {field.name: field.default for field in fields(Settings)}
+_CHECKS: dict[str, Check] = {
+    "attempts": _optional(checks.count),
+    "base_delay": checks.seconds,
+    "max_delay": partial(checks.seconds, infinite=True),
+    "multiplier": _multiplier,
+    "jitter": _jitter,
+    "backoff": _optional(checks.function),
+    "retry_on": lambda name, value: tuple(value) if isinstance(value, list) else value,
+    "retry_on_result": _optional(checks.function),
+    "delay_hint": _optional(checks.function),
+    "cancel": partial(checks.instance, cls=CancelToken, example="CancelToken()"),
+    "max_time": checks.time_limit,
+    "before_retry": _optional(partial(checks.function, may_be_async=True)),
+    "on_event": _optional(checks.function),
+    "allow_spent_arguments": checks.switch,
+    "budget": partial(checks.instance, cls=RetryBudget, example="RetryBudget()"),
+    "guards": _guards,
+    "rng": _optional(checks.function),
+    "clock": lambda name, value: None if value is None else clock.resolve(value),
+    "name": checks.label,
+}
+
+
+def check_setting(name: str, value: Any) -> Any:
+    if name not in _CHECKS:
+        raise TypeError(f"there is no setting called {name}; {checks.nearest(name, _CHECKS)}")
+    return _CHECKS[name](name, value)
+
+
+def _check_together(values: Mapping[str, Any]) -> None:
+    if values["base_delay"] > values["max_delay"]:
+        raise ValueError(
+            f"base_delay ({values['base_delay']:g} s) is above max_delay "
+            f"({values['max_delay']:g} s); both are in seconds, so lower one or raise the other"
+        )
+    if values["backoff"] is not None and values["jitter"] == "decorrelated":
+        raise ValueError("jitter='decorrelated' is a formula of its own; leave out backoff")

@@ -1,0 +1,85 @@
+"""Retrying a generator, without repeating or losing an item."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+from anyretry._base.callables import Args, Function, Kwargs, name_of
+from anyretry._base.errors import is_final
+from anyretry._guards.gate import Permits
+from anyretry._guards.guard import Site
+from anyretry._retry.prepare import aprepare, prepare
+from anyretry._retry.run import Run
+
+Resume: TypeAlias = Callable[[Any], Mapping[str, Any]]
+
+
+class Stream:
+    """The `Course` of a retried generator."""
+
+    def __init__(self, run: Run, resume: Resume | None) -> None:
+        self.args, self.kwargs = run.args, run.kwargs
+        self._run = run
+        self._resume = resume
+        self._has_progressed = False
+        self._permits: Permits | None = None
+        if guards := run.policy.guards:
+            site = Site(run.fn, run.is_async, run.policy)
+            self._permits = Permits(guards, site, run.args, run.kwargs)
+
+    def begin(self) -> None:
+        prepare(self._run, self._permits)
+
+    async def abegin(self) -> None:
+        await aprepare(self._run, self._permits)
+
+    def progressed(self) -> None:
+        self._has_progressed = True
+        if self._permits:
+            self._permits.progressed()
+        self._run.succeeded()
+
+    def succeeded(self) -> None:
+        if self._permits:
+            self._permits.succeeded()
+        if not self._has_progressed:
+            self._run.succeeded()
+
+    def failed(self, error: Exception, last_item: object) -> bool:
+        run = self._run
+        if self._permits:
+            self._permits.release(error)
+        if self._has_progressed:
+            if self._resume is None or is_final(error):
+                return False
+            self._has_progressed = False
+            changes = self._resume(last_item)
+            self.args, self.kwargs = _replace_arguments(run.fn, self.args, self.kwargs, changes)
+            run.args, run.kwargs = self.args, self.kwargs
+            run.restart()
+        return run.failed(error)
+
+    def close(self) -> None:
+        if self._permits:
+            self._permits.close()
+        self._run.close()
+
+
+def _replace_arguments(
+    fn: Function, args: Args, kwargs: Kwargs, changes: Mapping[str, Any]
+) -> tuple[Args, Kwargs]:
+    if not isinstance(changes, Mapping):
+        raise TypeError(
+            "resume must return arguments by name, such as {'after': last.id}, "
+            f"not a {type(changes).__name__}"
+        )
+    signature = inspect.signature(fn)
+    bound = signature.bind(*args, **kwargs)
+    bound.apply_defaults()
+    parameters = signature.parameters.values()
+    named = {p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
+    if not takes_any and (unknown := changes.keys() - named):
+        raise TypeError(f"resume returned {min(unknown)!r}, which {name_of(fn)} does not take")
+    bound.arguments.update({name: changes[name] for name in changes.keys() & named})
+    return bound.args, bound.kwargs | {name: changes[name] for name in changes.keys() - named}

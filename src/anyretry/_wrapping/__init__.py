@@ -1,0 +1,1 @@
+"""Standing in for a function or a generator, so well that callers cannot tell."""

@@ -1,0 +1,95 @@
+"""Generators that pass on another generator's items, and start it again if told to."""
+
+from collections.abc import AsyncGenerator, Callable, Generator
+from typing import Any, Protocol
+
+from anyretry._base.callables import Args, Function, Kind, Kwargs
+
+
+class Course(Protocol):
+    """The decisions for one stream."""
+
+    args: Args
+    kwargs: Kwargs
+
+    def begin(self) -> None:
+        """Wait until an attempt may start."""
+
+    async def abegin(self) -> None: ...
+
+    def progressed(self) -> None:
+        """Hear that an attempt has made its first item."""
+
+    def succeeded(self) -> None: ...
+
+    def failed(self, error: Exception, last_item: object) -> bool:
+        """Tell whether to begin again."""
+
+    def close(self) -> None:
+        """Let go of whatever is still held, with no verdict."""
+
+
+def relay(fn: Function, kind: Kind, start: Callable[[Args, Kwargs], Course]) -> Function:
+    def stream(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        course, item, thrown_in = start(args, kwargs), None, False
+        try:
+            while True:
+                course.begin()
+                try:
+                    source = fn(*course.args, **course.kwargs)
+                    item = next(source)
+                    course.progressed()
+                    while True:
+                        try:
+                            sent = yield item
+                        except GeneratorExit:
+                            thrown_in = True
+                            source.close()
+                            raise
+                        except BaseException as error:
+                            thrown_in = True
+                            item = source.throw(error)
+                            thrown_in = False
+                        else:
+                            item = next(source) if sent is None else source.send(sent)
+                except StopIteration as stop:
+                    course.succeeded()
+                    return stop.value
+                except Exception as error:
+                    if thrown_in or not course.failed(error, item):
+                        raise
+        finally:
+            course.close()
+
+    async def async_stream(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        course, item, thrown_in = start(args, kwargs), None, False
+        try:
+            while True:
+                await course.abegin()
+                try:
+                    source = fn(*course.args, **course.kwargs)
+                    item = await anext(source)
+                    course.progressed()
+                    while True:
+                        try:
+                            sent = yield item
+                        except GeneratorExit:
+                            thrown_in = True
+                            await source.aclose()
+                            raise
+                        except BaseException as error:
+                            thrown_in = True
+                            item = await source.athrow(error)
+                            thrown_in = False
+                        else:
+                            item = await source.asend(sent)
+                except StopAsyncIteration:
+                    course.succeeded()
+                    return
+                except Exception as error:
+                    if thrown_in or not course.failed(error, item):
+                        raise
+        finally:
+            course.close()
+
+    return stream if kind is Kind.GENERATOR else async_stream

@@ -1,0 +1,105 @@
+"""The object that every decorator returns: wrapt's transparency, at the speed of a closure."""
+
+import pkgutil
+from collections.abc import Callable
+from contextlib import suppress
+from functools import update_wrapper
+from types import FunctionType, MethodType
+from typing import Any, Self, TypeAlias
+
+import wrapt
+
+from anyretry._base.callables import Function, kind_of, name_of
+from anyretry._wrapping.by_value import CodeInDisguise, forwarder
+
+# Makes the closure that does the work. It must pickle, for wrappers that travel by value.
+Build: TypeAlias = Callable[[Function], Function]
+
+
+def decorate(target: Any, build: Build, spelling: str) -> Any:
+    if type(target) in (classmethod, staticmethod):
+        return type(target)(decorate(target.__func__, build, spelling))
+    if isinstance(target, type):
+        raise TypeError(f"put {spelling} on the methods of {target.__name__}, not on the class")
+    if not callable(target) and not isinstance(target, classmethod):
+        raise TypeError(
+            f"{spelling} needs a function, not a {type(target).__name__}; "
+            "put it directly above the `def`"
+        )
+    return wrap(target, build)
+
+
+def wrap(target: Any, build: Build) -> "Wrapper":
+    binds_plainly = type(target) in (FunctionType, PlainWrapper)
+    return (PlainWrapper if binds_plainly else Wrapper)(target, build)
+
+
+class Wrapper(wrapt.FunctionWrapper):  # type: ignore[type-arg]
+    # Python looks up `__call__` on the type and finds this slot, so a call goes straight to the
+    # closure. wrapt's own `__call__` would cost three times as much as all the rest.
+    __slots__ = ("__call__",)
+
+    def __init__(self, target: Any, build: Build) -> None:
+        call = build(target)
+        update_wrapper(call, target, updated=("__dict__",) if type(self) is PlainWrapper else ())
+        call.__qualname__ = name_of(target)
+        super().__init__(target, lambda _target, _instance, args, kwargs: call(*args, **kwargs))
+        _CALL.__set__(self, call)
+        self._self_build = build
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        # Somebody else's descriptor: let it bind in its own way, and wrap what it gives.
+        bind = getattr(type(self.__wrapped__), "__get__", None)
+        if bind is None or isinstance(self.__wrapped__, MethodType):
+            return self
+        bound = bind(self.__wrapped__, instance, owner)
+        if bound is self.__wrapped__ or (instance is None and not isinstance(bound, MethodType)):
+            return self
+        return Wrapper(bound, self._self_build)
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        with suppress(AttributeError, ImportError, ValueError):
+            if pkgutil.resolve_name(f"{self.__module__}:{self.__qualname__}") is self:
+                return self.__qualname__
+        return wrap, (self.__wrapped__, self._self_build)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+    # cloudpickle takes a proxy of a function for a function, and rebuilds it from these two. Left
+    # alone, they would give it the bare original, and the decorator would silently be lost.
+
+    @property
+    def __code__(self) -> Any:
+        return CodeInDisguise(self.__wrapped__.__code__, self._self_forwarder().__code__)
+
+    @property
+    def __closure__(self) -> Any:
+        return self._self_forwarder().__closure__
+
+    def _self_forwarder(self) -> Function:
+        return forwarder(kind_of(self.__call__), wrap, (self.__wrapped__, self._self_build))
+
+
+_CALL = vars(Wrapper)["__call__"]
+_call_of = _CALL.__get__  # Quicker than an attribute look-up through the proxy.
+
+
+class PlainWrapper(Wrapper):
+    """Wraps a plain function, so it can bind like one: to a real method, which pickles."""
+
+    __slots__ = ()
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(_call_of(self), instance)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, value)
+        if not name.startswith("_self_"):
+            setattr(_call_of(self), name, value)  # Where bound methods will look for it.

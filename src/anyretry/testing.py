@@ -1,0 +1,128 @@
+"""Virtual time, so that tests of retries neither sleep nor vary."""
+
+import itertools
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from heapq import heappop, heappush
+from typing import Any, Self
+
+from anyretry._base import checks
+from anyretry._base.checks import Duration
+from anyretry._base.clock import DEFAULT, Clock
+from anyretry._base.flag import Flag
+from anyretry._base.waiting import FOREVER, await_
+
+__all__ = ["VirtualClock", "virtual_time"]
+
+_TURNS_TO_SETTLE = 10  # Turns of the event loop in which other tasks may start an earlier sleep.
+
+
+class VirtualClock(Clock):
+    """A clock that starts at 0, and on which sleeping takes no real time.
+
+    Give it to a policy or a guard as ``clock=``. Jitter then draws 1.0, unless there is an ``rng``,
+    so that the sleeps are the schedule.
+    """
+
+    def __init__(self) -> None:
+        self.sleeps: list[float] = []
+        """Every backoff and rate-limit wait so far, in seconds."""
+        self._now = 0.0
+        self._lock = threading.RLock()
+        self._queues: dict[int, list[_Sleeper]] = {}  # One for each thread's event loop.
+        self._order = itertools.count()
+
+    def now(self) -> float:
+        """Give the virtual time."""
+        return self._now
+
+    def advance(self, seconds: Duration) -> None:
+        """Move time on, as a slow call would."""
+        seconds = checks.seconds("seconds", seconds)
+        with self._lock:
+            self._now += seconds
+
+    def draw(self) -> float:
+        return 1.0
+
+    def sleep(self, seconds: float, flags: Sequence[Flag] = ()) -> None:
+        self.sleeps.append(seconds)
+        if not _any_set(flags):
+            self.advance(seconds)
+
+    async def asleep(self, seconds: float, flags: Sequence[Flag] = ()) -> None:
+        self.sleeps.append(seconds)
+        queue = self._queues.setdefault(threading.get_ident(), [])
+        sleeper = _Sleeper(self._now + seconds, next(self._order))
+        heappush(queue, sleeper)
+        try:
+            # Sleeps overlap because they end in order, each once the other tasks have settled.
+            while not _any_set(flags):
+                if queue[0] is not sleeper:
+                    sleeper.turn = Flag()
+                    await await_(FOREVER, (sleeper.turn, *flags))
+                    continue
+                for _ in range(_TURNS_TO_SETTLE):
+                    await await_(0)
+                if queue[0] is sleeper and not _any_set(flags):
+                    with self._lock:
+                        self._now = max(self._now, sleeper.until)
+                    return
+        finally:
+            sleeper.gone = True
+            while queue and queue[0].gone:
+                heappop(queue)
+            if queue:
+                queue[0].turn.set()
+
+    def __repr__(self) -> str:
+        return f"<VirtualClock at {self._now:g} s>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return VirtualClock, ()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+
+class _Sleeper:
+    def __init__(self, until: float, order: int) -> None:
+        self.until, self.order = until, order
+        self.turn = Flag()
+        self.gone = False
+
+    def __lt__(self, other: Self) -> bool:
+        return (self.until, self.order) < (other.until, other.order)
+
+
+def _any_set(flags: Sequence[Flag]) -> bool:
+    return any(flag.state for flag in flags)
+
+
+@contextmanager
+def virtual_time() -> Iterator[VirtualClock]:
+    """Put every policy and guard, in every thread and event loop, on one :class:`VirtualClock`.
+
+    :class:`~anyretry.Timeout`, :class:`~anyretry.Hedge`, bulkhead waits and ``cancel_after`` stay
+    on real time. The pytest fixture ``retry_clock`` does the same.
+    """
+    clock = VirtualClock()
+    before = dict(vars(DEFAULT))
+    # Guards outlive a test, and hold timestamps. So their time neither jumps on the way in, nor
+    # runs backwards on the way out, which would leave a rate limit booked for hours.
+    start = DEFAULT.now()
+    DEFAULT.now = lambda: start + clock.now()
+    DEFAULT.sleep, DEFAULT.asleep, DEFAULT.draw = clock.sleep, clock.asleep, clock.draw
+    DEFAULT.stand_in = clock
+    try:
+        yield clock
+    finally:
+        end = DEFAULT.now()
+        vars(DEFAULT).update(before)
+        if DEFAULT.stand_in is not None:  # Nested.
+            DEFAULT.stand_in.advance(clock.now())
+        elif end > DEFAULT.now():
+            lead = end - time.monotonic()
+            DEFAULT.now = lambda: time.monotonic() + lead
