@@ -1,5 +1,8 @@
 """Retries, deadlines, circuit breakers and rate limits for threads, asyncio and trio."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from anyretry._api.policy import Policy
 from anyretry._api.retrying import retrying
 from anyretry._base.errors import (
@@ -16,13 +19,35 @@ from anyretry._classify.http import is_transient_response, retry_after
 from anyretry._classify.judge import is_safe_to_repeat, is_transient
 from anyretry._events.event import Event
 from anyretry._events.listeners import add_listener
-from anyretry._guards.breaker import CircuitBreaker
 from anyretry._guards.budget import RetryBudget
-from anyretry._guards.bulkhead import Bulkhead
-from anyretry._guards.fallback import fallback
-from anyretry._guards.hedge import Hedge
-from anyretry._guards.rate_limit import RateLimit
-from anyretry._guards.timeout import Timeout
+
+if TYPE_CHECKING:
+    from anyretry._guards.breaker import CircuitBreaker
+    from anyretry._guards.bulkhead import Bulkhead
+    from anyretry._guards.fallback import fallback
+    from anyretry._guards.hedge import Hedge
+    from anyretry._guards.rate_limit import RateLimit
+    from anyretry._guards.timeout import Timeout
+else:
+    _GUARDS = {
+        "Bulkhead": "bulkhead",
+        "CircuitBreaker": "breaker",
+        "Hedge": "hedge",
+        "RateLimit": "rate_limit",
+        "Timeout": "timeout",
+        "fallback": "fallback",
+    }
+
+    def __getattr__(name):
+        """Import a guard when it is first used."""
+        if name not in _GUARDS:
+            raise AttributeError(f"module 'anyretry' has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"anyretry._guards.{_GUARDS[name]}"), name)
+        return globals()[name]
+
+    def __dir__():
+        return __all__
+
 
 __all__ = [
     "Aborted",

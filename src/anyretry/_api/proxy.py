@@ -8,7 +8,7 @@ import wrapt
 
 from anyretry._retry.apply import apply
 from anyretry._retry.settings import Settings
-from anyretry._wrapping.wrapper import Wrapper
+from anyretry._wrapping.wrapper import wrap
 
 
 class Proxy(wrapt.AutoObjectProxy):  # type: ignore[type-arg]
@@ -46,5 +46,5 @@ def make_proxy(policy: Settings, obj: object, methods: tuple[str, ...]) -> Any:
         if not callable(method):
             raise TypeError(f"{type(obj).__name__}.{name} is not a method, so it cannot be retried")
         # wrapt makes a class for each of these proxies, which is the quickest place to look.
-        setattr(type(proxy), name, staticmethod(Wrapper(method, partial(apply, policy))))
+        setattr(type(proxy), name, staticmethod(wrap(method, partial(apply, policy))))
     return proxy

@@ -69,9 +69,12 @@ def final(error: E) -> E:
 
 def is_final(error: BaseException) -> bool:
     """Tell a cancellation, or a misuse of anyretry, from a failure."""
-    if not isinstance(error, Exception) or isinstance(error, Aborted) or _FINAL in error.__dict__:
+    if not isinstance(error, Exception) or _FINAL in error.__dict__:
         return True
-    return isinstance(error, ExceptionGroup) and any(map(is_final, leaves(error)))
+    cls = type(error)  # isinstance is slow to say no.
+    if issubclass(cls, ExceptionGroup):
+        return any(map(is_final, leaves(error)))  # type: ignore[arg-type]
+    return issubclass(cls, Aborted)
 
 
 def leaves(group: BaseExceptionGroup[Any]) -> Iterator[BaseException]:

@@ -55,7 +55,7 @@ class Frame:
         allowance: Allowance | None = None,
         shield: bool = False,
     ) -> None:
-        parent = current.get()
+        parent = current_frame()
         while not parent.open and not parent.shield:
             parent = parent.parent  # Or a task that keeps respawning would grow the chain for ever.
         self.parent: Frame = parent
@@ -73,26 +73,27 @@ class Frame:
             self.flag.follow(token._flag)
         retrying = parent.alarms is _ALWAYS if attempt is None else attempt > 1
         self.alarms: tuple[object, ...] = _ALWAYS if retrying else self.cancels
-        current.set(self)
+        _current.set(self)
 
     def close(self) -> None:
         self.open = False
         if self.token is not None:
             self.flag.unfollow(self.token._flag)
         # Not `reset`: a generator may close its frames out of order, or in another context.
-        if current.get() is self:
-            current.set(self.parent)
+        if current_frame() is self:
+            _current.set(self.parent)
 
 
 ROOT = Frame.__new__(Frame)
 ROOT.open, ROOT.cancels, ROOT.alarms = True, (), ()
-current = ContextVar("anyretry.frame", default=ROOT)
+_current = ContextVar("anyretry.frame", default=ROOT)
+current_frame = _current.get
 
 
 def binding_frames() -> list[Frame]:
     """List the frames whose limits hold here, innermost first."""
     frames = []
-    frame = current.get()
+    frame = current_frame()
     while frame is not ROOT:
         if frame.open:
             frames.append(frame)
@@ -103,7 +104,7 @@ def binding_frames() -> list[Frame]:
 
 
 def cancelled_token() -> CancelToken | None:
-    if any(current.get().cancels):
+    if (cancels := current_frame().cancels) and any(cancels):
         for frame in binding_frames():
             if frame.token is not None and frame.token.cancelled:
                 return frame.token
@@ -116,23 +117,27 @@ def raise_if_cancelled() -> None:
 
 
 def cancel_flags() -> tuple[Flag, ...]:
-    if not current.get().cancels:
+    if not current_frame().cancels:
         return ()
     return tuple(frame.flag for frame in binding_frames() if frame.token is not None)
 
 
 def seconds_left(own: Deadline | None = None) -> float:
     """Give the time to the nearest deadline: negative past it, infinite without one."""
-    left = math.inf
-    for deadline in (own, *[frame.deadline for frame in binding_frames()]):
-        if deadline is not None:
-            now, at = deadline
+    left = math.inf if own is None else between(own[0](), own[1])
+    for frame in binding_frames():
+        if frame.deadline is not None:
+            now, at = frame.deadline
             left = min(left, between(now(), at))
     return left
 
 
 def allowances() -> list[Allowance]:
     return [frame.allowance for frame in binding_frames() if frame.allowance is not None]
+
+
+def any_empty(accounts: Sequence[Allowance]) -> bool:
+    return not all(account.left for account in accounts)
 
 
 def spend_retry(accounts: Sequence[Allowance]) -> bool:
@@ -196,7 +201,7 @@ def time_left() -> float | None:
 
 def attempt_number() -> int:
     """Give the number of the innermost running attempt, or 1 outside any."""
-    frame = current.get()
+    frame = current_frame()
     while frame is not ROOT:
         if frame.open and frame.attempt is not None:
             return frame.attempt

@@ -26,7 +26,7 @@ def has_one_shot_argument(fn: Function, args: Args, kwargs: Kwargs) -> bool:
 
 
 def _any_argument(fn: Function, args: Args, kwargs: Kwargs, test: Callable[[Any], bool]) -> bool:
-    if isinstance(fn, partial):
+    if type(fn) is partial:
         return _any_argument(fn.func, fn.args + args, fn.keywords | kwargs, test)
     if kwargs and _any_value(kwargs.values(), test):
         return True
@@ -39,7 +39,7 @@ def _any_value(values: Iterable[Any], test: Callable[[Any], bool], depth: int = 
         cls = type(value)  # Not isinstance, which believes a mock's spec.
         if cls in _PLAIN:
             continue
-        if issubclass(cls, dict | list | tuple):
+        if issubclass(cls, (dict, list, tuple)):
             if depth < _DEEPEST and len(value) <= _SMALL:
                 members = dict.values(value) if issubclass(cls, dict) else value
                 if _any_value(members, test, depth + 1):

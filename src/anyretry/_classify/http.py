@@ -90,15 +90,14 @@ def retry_after(error_or_response: object) -> float | None:
     Reads ``retry-after-ms``, ``x-amz-retry-after`` and ``Retry-After`` (a number or a date), from
     the object itself or from the error that it was raised ``from``.
     """
-    source: Any = error_or_response
+    source, depth = error_or_response, 0
     try:
-        for _ in range(_DEEPEST_CAUSE):
+        while source is not None and depth < _DEEPEST_CAUSE:
             if hasattr(source, "response") or hasattr(source, "headers") or hasattr(source, "resp"):
                 return _asked_for(source)
             if isinstance(source, Rejected):
                 return source.retry_after
-            if (source := getattr(source, "__cause__", None)) is None:
-                break
+            source, depth = getattr(source, "__cause__", None), depth + 1
     except Exception:
         pass
     return None

@@ -168,7 +168,7 @@ RULES: dict[str, dict[str, Rule]] = {
         "ClientOSError": NETWORK,
         "ClientPayloadError": NETWORK,
         "ContentEncodingError": PERMANENT,
-        "ContentLengthError": TRANSIENT,
+        "ContentLengthError": TRANSIENT,  # These two have a made-up status of 400.
         "TransferEncodingError": TRANSIENT,
         "ServerDisconnectedError": TRANSIENT,
     },

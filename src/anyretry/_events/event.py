@@ -26,7 +26,7 @@ class Event:
     result: Any = field(default=None, repr=False)
     """What the attempt returned, if it did."""
     reason: str | None = None
-    """Why a call gave up or was rejected, or a breaker's new state."""
+    """Why a call gave up, or a breaker's new state."""
     instance: Any = field(default=None, repr=False)
     """A method's ``self``."""
 

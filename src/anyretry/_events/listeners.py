@@ -1,17 +1,19 @@
 """Delivery of events, to a policy's `on_event`, the listeners and the log."""
 
 from collections.abc import Callable
+from logging import INFO
 from traceback import format_tb
 from typing import TypeAlias
 
 from anyretry._base import checks
 from anyretry._base.callables import name_of
-from anyretry._events import log
 from anyretry._events.event import Event, error_type
+from anyretry._events.log import LEVELS, logger, write
 
 Observer: TypeAlias = Callable[[Event], object]
 
 _listeners: dict[object, Observer] = {}
+_is_enabled_for = logger.isEnabledFor
 
 
 def add_listener(listener: Observer) -> Callable[[], None]:
@@ -27,7 +29,7 @@ def add_listener(listener: Observer) -> Callable[[], None]:
 
 def is_heard(kind: str, reason: str | None) -> bool:
     """Tell whether a listener or the log wants an event, which is costly to make for nobody."""
-    return bool(_listeners) or log.logger.isEnabledFor(log.level_of(kind, reason))
+    return _is_enabled_for(LEVELS.get(reason or kind, INFO)) or bool(_listeners)
 
 
 def publish(event: Event, on_event: Observer | None = None) -> None:
@@ -38,12 +40,11 @@ def publish(event: Event, on_event: Observer | None = None) -> None:
             observer(event)
         except Exception as error:
             # No exc_info: its text and its chain may quote the call's own error.
-            log.logger.error(
+            logger.error(
                 "the observer %s raised %s on a %r event\n%s",
                 name_of(observer),
                 error_type(error),
                 event.kind,
                 "".join(format_tb(error.__traceback__)).rstrip(),
             )
-    if log.logger.isEnabledFor(level := log.level_of(event.kind, event.reason)):
-        log.write(event, level)
+    write(event)

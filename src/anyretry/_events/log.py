@@ -7,7 +7,7 @@ from anyretry._events.event import Event, error_type
 
 logger = logging.getLogger("anyretry")
 
-_LEVELS = {
+LEVELS = {  # By reason, or by kind for an event without one. The rest are INFO.
     "permanent": logging.DEBUG,
     "rejected": logging.DEBUG,
     "hint_too_long": logging.WARNING,
@@ -33,11 +33,10 @@ _ADVICE: dict[str | None, str] = {
 }
 
 
-def level_of(kind: str, reason: str | None) -> int:
-    return logging.DEBUG if kind == "rejected" else _LEVELS.get(reason or "", logging.INFO)
-
-
-def write(event: Event, level: int) -> None:
+def write(event: Event) -> None:
+    level = LEVELS.get(event.reason or event.kind, logging.INFO)
+    if not logger.isEnabledFor(level):
+        return
     error = None if event.error is None else error_type(event.error)
     status = status_of(event.result if event.error is None else event.error)
     outcome = (error or "an unwanted result") + (f" (HTTP {status})" if status else "")

@@ -1,4 +1,4 @@
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from typing import Any
 
 from typing_extensions import override
@@ -15,10 +15,12 @@ from anyretry._guards.waits import Wait, Waits, patience
 class _Places:
     """The state, which is also the ticket: one from before a fork frees no place after it."""
 
-    __slots__ = ("free", "granted", "queue")
+    __slots__ = ("free", "granted", "queue", "unused")
 
     def __init__(self, limit: int) -> None:
-        self.free = limit  # Zero while anybody queues, since a place passes straight to the first.
+        # A free place is an item here, so that taking or freeing one is atomic, and needs no lock.
+        self.free: deque[None] = deque()
+        self.unused = limit  # Places that have never been needed, and so take no memory.
         self.queue: OrderedDict[Flag, None] = OrderedDict()
         self.granted: set[Flag] = set()  # Given a place, but not yet awake to take it.
 
@@ -43,7 +45,7 @@ class Bulkhead(Gate[_Places]):
     @property
     def in_flight(self) -> int:
         """The number of places taken."""
-        return self.limit - self._places.free
+        return self.limit - self._places.unused - len(self._places.free)
 
     @override
     def _after_fork(self) -> None:
@@ -53,22 +55,22 @@ class Bulkhead(Gate[_Places]):
     @override
     def _try_enter(self) -> _Places | None:
         places = self._places
-        with self._lock:
-            if places.free:
-                places.free -= 1
-                return places
-        return None
+        if places.queue:
+            return None
+        try:
+            places.free.pop()
+        except IndexError:
+            return None
+        return places
 
     @override
     def _enter(self, site: Site) -> Waits[_Places]:
         places, turn, seconds = self._places, Flag(), patience(self.max_wait)
-        with self._lock:
-            places.queue[turn] = None  # First, so that a place freed from here on finds us.
-            if self._try_enter():
-                del places.queue[turn]
-                return places
         try:
-            if seconds:
+            with self._lock:
+                places.queue[turn] = None
+            self._hand_out(places)
+            if seconds and not turn.state:
                 yield Wait(seconds, (turn,))
         except BaseException:
             if self._claim(places, turn):
@@ -79,6 +81,34 @@ class Bulkhead(Gate[_Places]):
         waited = f" after {seconds:.3g} s" if seconds else ""
         raise BulkheadFull(f"{self._title(site)} has all {self.limit} places taken{waited}")
 
+    @override
+    def _exit(self, ticket: _Places, site: Site, error: BaseException | None, result: Any) -> None:
+        # A waiter queues and then looks for a place. This does the reverse, so one sees the other.
+        ticket.free.append(None)
+        if ticket.queue:
+            self._hand_out(ticket)
+
+    def _hand_out(self, places: _Places) -> None:
+        while (turn := self._grant(places)) is not None:
+            # A waiter whose event loop has closed will never wake, so its place goes to the next.
+            if not turn.set() and self._claim(places, turn):
+                places.free.append(None)
+
+    def _grant(self, places: _Places) -> Flag | None:
+        """Give a place to the first in the queue, if there is one of each."""
+        with self._lock:
+            if not places.queue:
+                return None
+            try:
+                places.free.pop()
+            except IndexError:
+                if not places.unused:
+                    return None
+                places.unused -= 1
+            turn, _ = places.queue.popitem(last=False)
+            places.granted.add(turn)
+            return turn
+
     def _claim(self, places: _Places, turn: Flag) -> bool:
         """Leave the queue, and tell whether a place was ours. Only the first to ask hears yes."""
         with self._lock:
@@ -86,16 +116,3 @@ class Bulkhead(Gate[_Places]):
             granted = turn in places.granted
             places.granted.discard(turn)
         return granted
-
-    @override
-    def _exit(self, ticket: _Places, site: Site, error: BaseException | None, result: Any) -> None:
-        while True:
-            with self._lock:
-                if not ticket.queue:
-                    ticket.free += 1
-                    return
-                turn, _ = ticket.queue.popitem(last=False)
-                ticket.granted.add(turn)
-            # A waiter whose event loop has closed will never wake, so its place goes to the next.
-            if turn.set() or not self._claim(ticket, turn):
-                return

@@ -8,7 +8,7 @@ from typing_extensions import override
 
 from anyretry._base.callables import STREAMS, Args, Function, Kind, Kwargs, kind_of
 from anyretry._base.errors import Rejected, unawaited
-from anyretry._base.scope import current
+from anyretry._base.scope import current_frame
 from anyretry._guards.guard import Guard, Site
 from anyretry._guards.waits import Waits, await_through, wait_through
 from anyretry._wrapping.relay import relay
@@ -57,7 +57,7 @@ class Gate(Guard, Generic[Ticket]):
         try_enter, leave = self._try_enter, self._exit
 
         def gated(*args: Any, **kwargs: Any) -> Any:
-            cancels = current.get().cancels
+            cancels = current_frame().cancels
             if (cancels and any(cancels)) or (ticket := try_enter()) is None:
                 ticket = wait_through(self._admit(site, args))
             try:
@@ -71,7 +71,7 @@ class Gate(Guard, Generic[Ticket]):
             return result
 
         async def async_gated(*args: Any, **kwargs: Any) -> Any:
-            cancels = current.get().cancels
+            cancels = current_frame().cancels
             if (cancels and any(cancels)) or (ticket := try_enter()) is None:
                 ticket = await await_through(self._admit(site, args))
             try:

@@ -1,6 +1,4 @@
 import contextvars
-import threading
-from concurrent.futures import Future
 from functools import partial
 from types import CoroutineType
 from typing import Any, Literal
@@ -12,9 +10,10 @@ from anyretry._base.callables import Args, Function, Kwargs
 from anyretry._base.checks import Duration
 from anyretry._base.clock import REAL, deadline_in
 from anyretry._base.errors import AttemptTimeout
-from anyretry._base.flag import Flag
 from anyretry._base.loops import within
 from anyretry._base.scope import Frame, raise_if_cancelled
+from anyretry._base.waiting import wait
+from anyretry._base.workers import WORKERS
 from anyretry._guards.bulkhead import Bulkhead
 from anyretry._guards.gate import hidden_coroutine
 from anyretry._guards.guard import Guard, Site
@@ -75,12 +74,11 @@ class Timeout(Guard):
         def abandoning(*args: Any, **kwargs: Any) -> Any:
             raise_if_cancelled()
             seconds = patience(self.seconds)
-            outcome = _run_in_thread(cooperative, args, kwargs, seconds)
-            try:
-                if outcome.done():
-                    return outcome.result()
-            finally:
-                del outcome  # It holds the error, whose traceback will hold this frame.
+            outcome, context = _Outcome(), contextvars.copy_context()
+            done = WORKERS.start(partial(context.run, outcome.capture, cooperative, args, kwargs))
+            wait(seconds, (done,))
+            if done.state:
+                return outcome.unwrap()
             raise self._timed_out(seconds, site, args)
 
         if site.is_async:
@@ -105,24 +103,20 @@ class Timeout(Guard):
         return Frame(deadline=deadline_in(self.seconds, REAL, in_loop=site.is_async))
 
 
-def _run_in_thread(call: Function, args: Args, kwargs: Kwargs, seconds: float) -> Future[Any]:
-    """Start a call, and wait up to `seconds` for it."""
-    done = Flag()
+class _Outcome:
+    """Carries a result or an error from one thread to another."""
 
-    def run(outcome: Future[Any]) -> None:
+    def __init__(self) -> None:
+        self._result: Any = None
+        self._errors: list[BaseException] = []
+
+    def capture(self, call: Function, args: Args, kwargs: Kwargs) -> None:
         try:
-            outcome.set_result(call(*args, **kwargs))
+            self._result = call(*args, **kwargs)
         except BaseException as error:
-            outcome.set_exception(error)
-        finally:
-            del outcome
-            done.set()
+            self._errors.append(error)
 
-    future: Future[Any] = Future()
-    # A daemon of its own: in a pool, hung calls would starve the next ones and hold up the exit.
-    context = contextvars.copy_context()
-    threading.Thread(
-        target=context.run, args=(run, future), name="anyretry-timeout", daemon=True
-    ).start()
-    REAL.sleep(seconds, (done,))
-    return future
+    def unwrap(self) -> Any:
+        if self._errors:
+            raise self._errors.pop()  # Not kept, since its traceback leads back here.
+        return self._result

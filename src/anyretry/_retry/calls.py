@@ -10,7 +10,7 @@ from types import CoroutineType
 from typing import Any
 
 from anyretry._base.callables import Function
-from anyretry._base.scope import current
+from anyretry._base.scope import current_frame
 from anyretry._guards.guard import Site
 from anyretry._retry.run import Run
 from anyretry._retry.settings import Settings
@@ -21,7 +21,7 @@ def retried(policy: Settings, fn: Function) -> Function:
     needs_run = not policy._is_light
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if needs_run or ((alarms := current.get().alarms) and any(alarms)):
+        if needs_run or ((alarms := current_frame().alarms) and any(alarms)):
             return _drive(Run(policy, fn, args, kwargs, False), attempt)
         try:
             result = attempt(*args, **kwargs) if kwargs else attempt(*args)
@@ -44,7 +44,7 @@ def async_retried(policy: Settings, fn: Function, attempt: Function) -> Function
     needs_run = not policy._is_light
 
     async def call(*args: Any, **kwargs: Any) -> Any:
-        if needs_run or ((alarms := current.get().alarms) and any(alarms)):
+        if needs_run or ((alarms := current_frame().alarms) and any(alarms)):
             return await _adrive(Run(policy, fn, args, kwargs, True), attempt)
         try:
             return await (attempt(*args, **kwargs) if kwargs else attempt(*args))
@@ -75,7 +75,8 @@ def _drive(run: Run, attempt: Function) -> Any:
                 run.sleep()
             run.begin()
             try:
-                run.repair()
+                if run.repair_for is not None:
+                    run.repair()
                 result = attempt(*run.args, **run.kwargs)
             except Exception as error:
                 if not run.failed(error):
@@ -94,7 +95,7 @@ async def _adrive(run: Run, attempt: Function) -> Any:
     try:
         while True:
             if run.delay is not None:
-                await run.asleep()
+                await run.sleep()
             run.begin()
             try:
                 if run.repair_for is not None:

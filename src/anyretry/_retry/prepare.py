@@ -33,7 +33,7 @@ def prepare(run: Run, permits: Permits | None = None) -> None:
 async def aprepare(run: Run, permits: Permits | None = None) -> None:
     while True:
         if run.delay is not None:
-            await run.asleep()
+            await run.sleep()
         run.begin()
         try:
             await run.arepair()

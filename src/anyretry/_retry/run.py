@@ -1,14 +1,12 @@
 """One call's retries. Every decision is made here, the same for sync and async."""
 
 import inspect
-from collections.abc import Awaitable
 from typing import Any
 
 from anyretry._base import scope
 from anyretry._base.callables import Args, Kwargs, instance_of, name_of
 from anyretry._base.clock import Deadline, deadline_in
 from anyretry._base.errors import Rejected, is_final, unawaited
-from anyretry._base.flag import Flag
 from anyretry._base.loops import cancel_requests, hides_cancellation
 from anyretry._base.spent import has_spent_argument
 from anyretry._base.token import CancelToken
@@ -52,19 +50,17 @@ class Run:
         if policy.max_time is not None:
             self._deadline = deadline_in(policy.max_time, policy._clock, in_loop=self.is_async)
 
-    def sleep(self) -> None:
-        self.policy._clock.sleep(self.delay or 0.0, self._flags())
-
-    def asleep(self) -> Awaitable[None]:
-        return self.policy._clock.asleep(self.delay or 0.0, self._flags())
-
-    def _flags(self) -> tuple[Flag, ...]:
-        own = self.policy.cancel
-        return scope.cancel_flags() if own is None else (own._flag, *scope.cancel_flags())
+    def sleep(self) -> Any:
+        """Sleep for `delay`, or until a token is cancelled. In an async run, await the result."""
+        policy, flags = self.policy, scope.cancel_flags()
+        if policy.cancel is not None:
+            flags += (policy.cancel._flag,)
+        sleep = policy._clock.asleep if self.is_async else policy._clock.sleep
+        return sleep(self.delay or 0.0, flags)
 
     def begin(self) -> None:
         """Start an attempt, unless a token forbids it."""
-        cancel, outer = self.policy.cancel, scope.current.get()
+        cancel, outer = self.policy.cancel, scope.current_frame()
         if (outer.cancels or cancel) and (token := self._cancelled_token()):
             if self.delay is not None:
                 self._emit("gave_up", reason="cancelled")
@@ -110,7 +106,7 @@ class Run:
         """Report a result, and tell whether to try again."""
         if self.policy.retry_on_result is not None and self.policy.retry_on_result(result):
             self.end()
-            return self._conclude(self._objection(result), None, result)
+            return self._plan(None, result)
         self.succeeded(result)
         return False
 
@@ -122,7 +118,7 @@ class Run:
         if self.is_async and self._task_was_cancelled(error):
             reason = "cancelled"
         elif may_retry and self.policy._retry_on.matches(error, self.attempt):
-            return self._conclude(self._objection(error), error, None)
+            return self._plan(error, None)
         else:
             reason = "rejected" if isinstance(error, Rejected) else "permanent"
         self._emit("gave_up", error, reason=reason)
@@ -132,34 +128,9 @@ class Run:
         earlier, self._cancel_requests = self._cancel_requests, cancel_requests()
         return hides_cancellation(error, earlier)
 
-    def _objection(self, outcome: object) -> str | None:
-        """Give the first reason not to retry. If there is none, pay for the retry and plan it."""
-        policy = self.policy
-        allowances = scope.allowances()
-        if self.attempt == policy.attempts or not all(account.left for account in allowances):
-            return "exhausted"
-        if self._cancelled_token():
-            return "cancelled"
-        hint = backoff.hinted(policy, outcome)
-        if hint > policy.max_delay:
-            return "hint_too_long"
-        self._backoff = backoff.jittered(policy, self.attempt, self._backoff)
-        delay = min(hint + self._backoff, policy.max_delay)
-        if delay > scope.seconds_left(self._deadline):
-            return "deadline"
-        if any(guard._open_for() > delay for guard in policy.guards):
-            return "circuit_open"
-        if not policy.allow_spent_arguments and has_spent_argument(self.fn, self.args, self.kwargs):
-            return "spent_argument"
-        if not scope.spend_retry(allowances):
-            return "exhausted"  # Another call took the last one meanwhile.
-        if policy.budget is not None and not policy.budget._withdraw():
-            scope.refund_retry(allowances)
-            return "budget"
-        self.delay = delay
-        return None
-
-    def _conclude(self, objection: str | None, error: BaseException | None, result: object) -> bool:
+    def _plan(self, error: BaseException | None, result: object) -> bool:
+        """Decide on a retryable outcome, and announce the decision."""
+        objection = self._objection(result if error is None else error)
         if objection is None:
             self.repair_for = self._emit("retry", error, result)
             return True
@@ -167,6 +138,36 @@ class Run:
         if objection == "cancelled" and (token := self._cancelled_token()):
             token.raise_if_cancelled()
         return False
+
+    def _objection(self, outcome: object) -> str | None:
+        """Give the first reason not to retry. If there is none, pay for it and set `delay`."""
+        policy = self.policy
+        scoped = scope.current_frame() is not scope.ROOT
+        allowances = scope.allowances() if scoped else ()
+        if self.attempt == policy.attempts or (allowances and scope.any_empty(allowances)):
+            return "exhausted"
+        if (scoped or policy.cancel) and self._cancelled_token():
+            return "cancelled"
+        hint = backoff.hinted(policy, outcome)
+        if hint > policy.max_delay:
+            return "hint_too_long"
+        delay = self._backoff = backoff.jittered(policy, self.attempt, self._backoff)
+        if hint:
+            delay = min(hint + delay, policy.max_delay)
+        if (scoped or self._deadline) and delay > scope.seconds_left(self._deadline):
+            return "deadline"
+        for guard in policy.guards:
+            if guard._open_for() > delay:
+                return "circuit_open"
+        if not policy.allow_spent_arguments and has_spent_argument(self.fn, self.args, self.kwargs):
+            return "spent_argument"
+        if allowances and not scope.spend_retry(allowances):
+            return "exhausted"  # Another call took the last one meanwhile.
+        if policy.budget is not None and not policy.budget._withdraw():
+            scope.refund_retry(allowances)
+            return "budget"
+        self.delay = delay
+        return None
 
     def _cancelled_token(self) -> CancelToken | None:
         own = self.policy.cancel

@@ -1,7 +1,7 @@
-"""The one thread that talks to Redis.
+"""The thread that connects to Redis, polls it, and notices when it fails.
 
 Callers leave a request and wait on its flag, so threads, asyncio and trio are served alike, no
-event loop touches a socket, and a crowd of requests shares one round trip.
+event loop is blocked, and a crowd of requests shares one round trip.
 """
 
 import threading
@@ -21,6 +21,7 @@ from anyretry.redis._link import Link
 
 _LARGEST_BATCH = 500
 _MOST_SWAPS = 20
+_NEAR = 0.005
 _TIME_TO_STOP = 1.0
 
 
@@ -46,7 +47,7 @@ class Courier:
     def _after_fork(self) -> None:
         self.online = not self._closed
         self._lock = threading.RLock()
-        self._link = Link(self._options)
+        self.link = Link(self._options)
         self._requests: SimpleQueue[Request | None] = SimpleQueue()
         self._failed: dict[str, Script] = {}  # Tried again, to learn when an outage is over.
         self._thread: threading.Thread | None = None
@@ -97,7 +98,7 @@ class Courier:
             if polling := time.monotonic() >= poll_at:
                 poll_at = time.monotonic() + self._poll_every
             self._deliver(requests, polling)
-        self._link.close()
+        self.link.close()
 
     def _collect(self, seconds: float) -> list[Request]:
         try:
@@ -114,14 +115,11 @@ class Courier:
         scripts = {request: request.script for request in requests if request.script}
         try:
             if recovering:
-                self._link.run(list(self._failed.values()))
+                self.link.run(list(self._failed.values()))
             elif not (self.online or self._closed):
                 return
             if scripts:
-                replies = self._link.run(list(scripts.values()))
-                for request, reply in zip(scripts, replies, strict=True):
-                    request.reply = reply
-                    request.done.set()
+                self._run_scripts(scripts)
             if polling or len(scripts) < len(requests):
                 self._sync_replicas()
         except Exception as error:
@@ -137,6 +135,16 @@ class Courier:
                 if not request.done.state:
                     request.done.set()
 
+    def _run_scripts(self, scripts: dict[Request, Script]) -> None:
+        start = time.monotonic()
+        replies = self.link.run(list(scripts.values()))
+        is_near = time.monotonic() - start < _NEAR
+        for request, reply in zip(scripts, replies, strict=True):
+            request.reply = reply
+            request.done.set()
+        if is_near:
+            self.link.open_express_line(next(iter(scripts.values())).key)
+
     def _sync_replicas(self) -> None:
         with self._lock:
             swaps = {replica: layout.swap(key) for replica, key in self._replicas.items()}
@@ -144,7 +152,7 @@ class Courier:
         for _ in range(_MOST_SWAPS):  # Whatever loses every race stays in its journal.
             if not swaps:
                 return
-            replies = self._link.run(list(swaps.values()))
+            replies = self.link.run(list(swaps.values()))
             for (replica, script), reply in zip(list(swaps.items()), replies, strict=True):
                 text, now = layout.read_swap(reply)
                 stored = layout.load(text)

@@ -2,6 +2,7 @@
 
 import json
 import math
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -16,7 +17,16 @@ class Script(NamedTuple):
     key: str
     args: tuple[str, ...]
 
+    def packed(self) -> bytes:
+        # Not EVALSHA: the scripts are short, and this way a restarted server needs no reloading.
+        words = [b"EVAL", self.source, b"1", self.key.encode(), *map(str.encode, self.args)]
+        return b"*%d\r\n%b" % (
+            len(words),
+            b"".join([b"$%d\r\n%b\r\n" % (len(w), w) for w in words]),
+        )
 
+
+@lru_cache(maxsize=1024)
 def key(prefix: str, kind: str, name: str) -> str:
     # The braces choose the cluster slot, so a name's own must be quoted.
     return f"{prefix}:{VERSION}:{kind}:{{{quote(name, safe='', errors='backslashreplace')}}}"
@@ -36,8 +46,9 @@ return math.max(math.ceil(slot - now), 0)
 
 
 def reserve(key: str, interval: float, slack: float, patience: float) -> Script:
-    microseconds = (repr(min(seconds, 1e9) * 1e6) for seconds in (interval, slack, patience))
-    return Script(_RESERVE, key, tuple(microseconds))
+    return Script(
+        _RESERVE, key, (repr(interval * 1e6), repr(slack * 1e6), repr(min(patience, 1e9) * 1e6))
+    )
 
 
 def read_reservation(reply: int) -> tuple[bool, float]:

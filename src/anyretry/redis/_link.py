@@ -1,7 +1,8 @@
-"""The connections to one server or a cluster. Only the store's own thread uses them."""
+"""The connections to one server or a cluster, run by the store's own thread."""
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 from urllib.parse import urlsplit
 
@@ -9,6 +10,7 @@ import redis
 from redis.connection import parse_url
 from redis.exceptions import AskError, MovedError
 
+from anyretry.redis._express import ExpressLine
 from anyretry.redis._layout import Script
 
 Address: TypeAlias = tuple[str, int] | None  # None is the URL's own.
@@ -54,6 +56,7 @@ class Link:
         self._options = options
         self._connections: dict[Address, Any] = {}
         self._homes: dict[str, Address] = {}  # Where a cluster said that each key lives.
+        self._express: dict[Address, ExpressLine] = {}
 
     def run(self, scripts: Sequence[Script]) -> list[Any]:
         """Run scripts, in one round trip to each server."""
@@ -66,8 +69,21 @@ class Link:
                 raise
         return self.run(scripts)  # Servers drop idle connections, which is no outage.
 
+    def express_line(self, key: str) -> ExpressLine | None:
+        """Give the spare connection for a key. Any thread may ask."""
+        line = self._express.get(self._homes.get(key))
+        return line if line is not None and line.is_open else None
+
+    def open_express_line(self, key: str) -> None:
+        if self.express_line(key) is None:
+            home = self._homes.get(key)
+            with suppress(redis.RedisError):  # A server that is full can do without.
+                self._express[home] = ExpressLine(self._new_connection(home))
+
     def close(self) -> None:
         self._homes.clear()
+        while self._express:
+            self._express.popitem()[1].close()
         while self._connections:
             self._connections.popitem()[1].disconnect()
 
@@ -75,7 +91,7 @@ class Link:
         connections = [self._connect(self._homes.get(script.key)) for script in scripts]
         outgoing: dict[Any, list[bytes]] = {}
         for connection, script in zip(connections, scripts, strict=True):
-            outgoing.setdefault(connection, []).extend(connection.pack_command(*_eval(script)))
+            outgoing.setdefault(connection, []).append(script.packed())
         for connection, chunks in outgoing.items():
             connection.send_packed_command([b"".join(chunks)])
         replies = [_read(connection) for connection in connections]
@@ -92,19 +108,17 @@ class Link:
         else:  # The slot is on its way there.
             connection.send_command("ASKING")
             connection.read_response()
-        connection.send_command(*_eval(script))
+        connection.send_packed_command([script.packed()])
         return connection.read_response()
 
     def _connect(self, address: Address) -> Any:
         if address not in self._connections:
-            elsewhere = {} if address is None else {"host": address[0], "port": address[1]}
-            self._connections[address] = _connection(self._options | elsewhere)
+            self._connections[address] = self._new_connection(address)
         return self._connections[address]
 
-
-def _eval(script: Script) -> tuple[Any, ...]:
-    # Not EVALSHA: the scripts are short, and this way a restarted server needs no reloading.
-    return b"EVAL", script.source, b"1", script.key, *script.args
+    def _new_connection(self, address: Address) -> Any:
+        elsewhere = {} if address is None else {"host": address[0], "port": address[1]}
+        return _connection(self._options | elsewhere)
 
 
 def _read(connection: Any) -> Any:

@@ -64,9 +64,14 @@ class RedisStore(Store):
         self, name: str, interval: float, slack: float, patience: float
     ) -> Waits[tuple[bool, float] | None]:
         key = layout.key(self.prefix, "rate", name)
-        request = self._courier.submit(layout.reserve(key, interval, slack, patience))
-        yield from self._wait_for(request.done)
-        return None if request.reply is None else layout.read_reservation(request.reply)
+        script, reply = layout.reserve(key, interval, slack, patience), None
+        if self._courier.online and (line := self._courier.link.express_line(key)):
+            reply = yield from line.ask(script)
+        if reply is None:
+            request = self._courier.submit(script)
+            yield from self._wait_for(request.done)
+            reply = request.reply
+        return None if reply is None else layout.read_reservation(reply)
 
     @override
     def _follow(self, name: str, replica: Replica) -> None:

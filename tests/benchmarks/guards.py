@@ -1,0 +1,90 @@
+"""A successful call through each guard."""
+
+import asyncio
+
+import circuitbreaker
+import interlock
+import limits
+import pybreaker
+import pyresilience as pr
+
+from anyretry import Bulkhead, CircuitBreaker, Hedge, RateLimit, Timeout, fallback, retrying
+from anyretry.redis import RedisStore
+from examples import servers
+from tests.benchmarks.peers import POLICY, PYRESILIENCE, async_work, work
+from tests.benchmarks.timing import OURS, Result, awaiting, calling, race
+
+PLENTY = 10**9
+BREAKER = {"circuit_breaker": pr.CircuitBreakerConfig()}
+BULKHEAD = {"bulkhead": pr.BulkheadConfig(10)}
+LIMIT = {"rate_limiter": pr.RateLimiterConfig(PLENTY)}
+
+
+def guards():
+    for suffix, loop, fn in [("", calling, work), (", async", awaiting, async_work)]:
+        three = [CircuitBreaker(), RateLimit(PLENTY, burst=PLENTY), Bulkhead(10)]
+        cases = {
+            "CircuitBreaker": {
+                OURS: CircuitBreaker(),
+                "pyresilience": pr.resilient(**BREAKER),
+                "interlock-cb": interlock.CircuitBreaker(name="bench"),
+                "circuitbreaker": circuitbreaker.circuit,
+                # Its async support is for Tornado only.
+                **({} if suffix else {"pybreaker": pybreaker.CircuitBreaker()}),
+            },
+            "Bulkhead": {OURS: Bulkhead(10), "pyresilience": pr.resilient(**BULKHEAD)},
+            "RateLimit": {
+                OURS: RateLimit(PLENTY, burst=PLENTY),
+                "pyresilience": pr.resilient(**LIMIT),
+            },
+            "retry with all three": {
+                OURS: retrying(POLICY, guards=three),
+                "pyresilience": pr.resilient(retry=PYRESILIENCE, **BREAKER, **BULKHEAD, **LIMIT),
+            },
+            "Timeout": {
+                OURS: Timeout(30, sync="abandon"),
+                "pyresilience": pr.resilient(timeout=pr.TimeoutConfig(30)),
+            },
+            "fallback": {
+                OURS: fallback(work),
+                "pyresilience": pr.resilient(fallback=pr.FallbackConfig(work)),
+            },
+        }
+        for case, decorators in cases.items():
+            figures = race({name: loop(d(fn)) for name, d in decorators.items()}, loop(fn))
+            yield Result(case + suffix, "ns", figures, aside=("circuitbreaker",))
+
+
+def hedge():
+    loops = {
+        OURS: awaiting(Hedge(1)(async_work)),
+        "create_task": awaiting(lambda x: asyncio.create_task(async_work(x))),
+    }
+    yield Result("Hedge, which no peer has", "ns", race(loops, awaiting(async_work)), None)
+
+
+def shared():
+    if not servers.find("redis-server"):
+        print("redis-server is not installed, so the shared guards are not timed")
+        return
+    with servers.Redis() as server, RedisStore(server.url) as store:
+        ours = RateLimit(PLENTY, burst=PLENTY, name="bench", store=store)
+        # The fixed window is the quickest of its strategies.
+        theirs = limits.strategies.FixedWindowRateLimiter(limits.storage.RedisStorage(server.url))
+        quota = limits.RateLimitItemPerSecond(PLENTY)
+        loops = {OURS: calling(ours(work)), "limits": calling(lambda x: theirs.hit(quota))}
+        yield Result("shared RateLimit", "ns", race(loops, calling(work)), 1)
+
+        storage = limits.aio.storage.RedisStorage(f"async+{server.url}", implementation="redispy")
+        theirs_async = limits.aio.strategies.FixedWindowRateLimiter(storage)
+        loops = {
+            OURS: awaiting(ours(async_work)),
+            "limits": awaiting(lambda x: theirs_async.hit(quota)),
+        }
+        yield Result("shared RateLimit, async", "ns", race(loops, awaiting(async_work)), 1)
+
+        loops = {
+            OURS: calling(CircuitBreaker(name="bench", store=store)(work)),
+            "a local one": calling(CircuitBreaker()(work)),
+        }
+        yield Result("shared CircuitBreaker, closed", "ns", race(loops, calling(work)), 1 / 1.1)
