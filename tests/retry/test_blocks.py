@@ -1,0 +1,98 @@
+import anyio
+import pytest
+
+from anyretry import Bulkhead, Hedge, Policy, Rejected, Timeout, attempt_number, retrying
+from tests.support.ways import Script, Way, as_block
+
+POLICY = Policy(base_delay=0)
+
+
+def test_each_loop_has_its_own_state(loop):
+    seen = {"steady": [], "flaky": []}
+
+    async def task(name, work):
+        async for attempt in POLICY:
+            with attempt:
+                await anyio.sleep(0)
+                seen[name].append((attempt.number, attempt_number()))
+                work()
+
+    async def main():
+        async with anyio.create_task_group() as group:
+            group.start_soon(task, "flaky", Script(ConnectionError, "ok"))
+            group.start_soon(task, "steady", Script("ok"))
+
+    loop.run(main)
+    assert seen == {"steady": [(1, 1)], "flaky": [(1, 1), (2, 2)]}
+
+
+def test_an_attempt_must_be_entered_exactly_once():
+    with pytest.raises(RuntimeError, match="with attempt"):
+        for _ in POLICY:
+            pass
+    with pytest.raises(RuntimeError, match="once"):
+        for attempt in POLICY:
+            with attempt, attempt:
+                pass
+
+
+def test_a_dropped_error_is_logged(caplog):
+    for attempt in POLICY:
+        with attempt:
+            raise ConnectionError("hunter2")
+        break
+    [record] = caplog.records
+    assert record.levelname == "ERROR"
+    assert "test_a_dropped_error_is_logged" in record.message
+    assert "ConnectionError" in record.message
+    assert "hunter2" not in record.message
+
+
+def test_leaving_from_inside_drops_nothing(caplog):
+    for attempt in POLICY:
+        with attempt:
+            if attempt.number == 1:
+                raise ConnectionError
+            break
+    assert (attempt_number(), caplog.records) == (1, [])
+
+
+def test_a_rejection_ends_the_loop_even_if_retry_on_names_it(runtime):
+    bulkhead, work = Bulkhead(1), Script("ok")
+    policy = POLICY.replace(retry_on=Rejected, guards=[bulkhead])
+    with pytest.raises(Rejected):
+        bulkhead(Way(runtime, as_block).call)(policy, work)
+    assert (work.calls, bulkhead.in_flight) == (0, 0)
+
+
+def test_a_hook_cannot_end_the_loop_quietly():
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        as_block(POLICY.replace(before_retry=Script(StopIteration)), Script(ConnectionError))()
+
+
+@pytest.mark.parametrize(
+    "setting", [{"retry_on_result": bool}, {"guards": [Timeout(1)]}, {"guards": [Hedge(1)]}]
+)
+def test_what_a_block_or_a_generator_cannot_honour_is_refused(setting):
+    def rows():
+        yield
+
+    for misuse in iter, aiter, lambda policy: retrying(policy)(rows):
+        with pytest.raises(TypeError, match="cannot work on"):
+            misuse(Policy(**setting))
+
+
+def test_a_mixture_that_would_block_the_event_loop_is_refused(loop):
+    async def plain_for():
+        for attempt in POLICY:
+            async with attempt:
+                pass
+
+    async def plain_with():
+        async for attempt in Policy(guards=[Bulkhead(1)]):
+            with attempt:
+                pass
+
+    for mistake, advice in (plain_for, "async for"), (plain_with, "async with"):
+        with pytest.raises(TypeError, match=advice):
+            loop.run(mistake)

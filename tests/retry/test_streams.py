@@ -1,0 +1,153 @@
+import contextlib
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from anyretry import Aborted, CancelToken, Policy, attempt_number, retrying, time_left
+from anyretry.testing import VirtualClock
+from tests.support.ways import Runtime, Script
+
+POLICY = Policy(base_delay=0)
+
+
+def after_last(last):
+    return {"after": last}
+
+
+def cut_stream(lengths, total):
+    """Give a stream that breaks after each of `lengths` rows, and then runs to its end."""
+    lengths = iter(lengths)
+
+    def rows(table, after=-1):
+        length = next(lengths, None)
+        yield from range(after + 1, total)[:length]
+        if length is not None:
+            raise ConnectionError
+
+    return rows
+
+
+def test_without_resume_no_item_is_repeated(runtime):
+    got = []
+    with pytest.raises(ConnectionError):
+        runtime.drain(retrying(POLICY)(runtime.generator(cut_stream([0, 2], 5)))("t"), got)
+    assert got == [0, 1]
+
+
+@pytest.mark.parametrize("name", ["sync", "asyncio", "trio"])
+@given(lengths=st.lists(st.integers(0, 6), max_size=12), by_name=st.booleans())
+def test_resume_delivers_each_item_once(name, lengths, by_name):
+    runtime = Runtime(name)
+    decorate = retrying(POLICY, attempts=None, resume=after_last)
+    rows = decorate(runtime.generator(cut_stream(lengths, 30)))
+    assert runtime.drain(rows("t", after=2) if by_name else rows("t", 2)) == list(range(3, 30))
+
+
+def test_progress_resets_the_attempts_backoff_and_max_time(runtime, retry_clock, events):
+    decorate = retrying(base_delay=1, max_time=3.5, resume=after_last)
+    rows = decorate(runtime.generator(cut_stream([0, 0, 1, 0, 1, 0, 0], 9)))
+
+    async def slowly(reader):
+        async for _ in reader:
+            retry_clock.advance(100)
+
+    with pytest.raises(ConnectionError):
+        runtime.consume(slowly, rows("t"))
+    assert retry_clock.sleeps == [1, 2] * 3
+    assert (events[-1].reason, events[-1].attempt) == ("exhausted", 3)
+
+
+def test_resume_reaches_catch_all_keywords_and_positional_only_parameters(runtime):
+    work = Script(ConnectionError, "ok")
+
+    def rows(page=0, /, *rest, **options):
+        yield page, options
+        work()
+
+    decorate = retrying(POLICY, resume=lambda last: {"page": 1, "cursor": "c"})
+    assert runtime.drain(decorate(runtime.generator(rows))(size=5)) == [
+        (0, {"size": 5}),
+        (1, {"size": 5, "cursor": "c"}),
+    ]
+
+
+@pytest.mark.parametrize(("changes", "message"), [({"afer": 1}, "afer"), (7, "by name")])
+def test_a_bad_resume_is_explained(runtime, changes, message):
+    rows = retrying(POLICY, resume=lambda last: changes)(runtime.generator(cut_stream([1], 5)))
+    with pytest.raises(TypeError, match=message):
+        runtime.drain(rows("t"))
+
+
+def test_send_throw_and_close_pass_through(runtime):
+    log = []
+
+    def echo():
+        try:
+            log.append((yield "first"))
+            try:
+                yield "second"
+            except KeyError:
+                yield "caught"
+        finally:
+            log.append("closed")
+
+    async def talk(reader):
+        heard = [await anext(reader), await reader.asend("sent"), await reader.athrow(KeyError())]
+        await reader.aclose()
+        return heard
+
+    stream = retrying(POLICY)(runtime.generator(echo))()
+    assert runtime.consume(talk, stream) == ["first", "second", "caught"]
+    assert log == ["sent", "closed"]
+
+
+def test_an_error_thrown_in_is_never_retried(runtime, events):
+    rows = retrying(POLICY, resume=after_last)(runtime.generator(cut_stream([], 5)))
+
+    async def throw(reader):
+        await anext(reader)
+        await reader.athrow(ConnectionError())
+
+    with pytest.raises(ConnectionError):
+        runtime.consume(throw, rows("t"))
+    assert events == []
+
+
+def test_a_return_value_and_a_context_manager():
+    @retrying(POLICY)
+    def connect(work):
+        yield work()
+        return "value"
+
+    def delegate():
+        yield (yield from connect(Script(ConnectionError, "item")))
+
+    assert list(delegate()) == ["item", "value"]
+    with contextlib.contextmanager(connect)(Script(ConnectionError, "connection")) as connection:
+        assert connection == "connection"
+
+
+def test_no_limit_is_held_across_a_yield(runtime):
+    work = Script(ConnectionError, lambda: (attempt_number(), time_left()))
+
+    def rows():
+        yield work()
+
+    async def look(reader):
+        return [(row, attempt_number(), time_left()) async for row in reader]
+
+    stream = retrying(POLICY, max_time=9, clock=VirtualClock())(runtime.generator(rows))()
+    assert runtime.consume(look, stream) == [((2, 9), 1, None)]
+
+
+def test_a_cancel_stops_a_stream_from_resuming(runtime):
+    token = CancelToken()
+    rows = retrying(POLICY, cancel=token, resume=after_last)(runtime.generator(cut_stream([2], 5)))
+
+    async def cancel(reader):
+        async for _ in reader:
+            token.cancel()
+
+    with pytest.raises(Aborted):
+        runtime.consume(cancel, rows("t"))
