@@ -52,7 +52,7 @@ class Keeper:
                 self._journal[step] = now
                 if len(self._journal) > _LONGEST_JOURNAL:
                     del self._journal[next(iter(self._journal))]
-        synced = self._store._sync() if self._store else None
+        synced = self._store._sync(self) if self._store else None
         self._announce(news, site)
         return synced
 

@@ -33,8 +33,8 @@ class Store(ABC):
         """Keep a replica up to date for as long as it lives."""
 
     @abstractmethod
-    def _sync(self) -> Flag:
-        """Bring the replicas up to date now. The flag is set when that is done, or has failed."""
+    def _sync(self, replica: Replica) -> Flag:
+        """Bring a replica up to date now. The flag is set when that is done, or has failed."""
 
     @abstractmethod
     def _wait_for(self, answered: Flag) -> Waits[None]:

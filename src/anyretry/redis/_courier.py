@@ -26,12 +26,12 @@ _TIME_TO_STOP = 1.0
 
 
 class Request:
-    """A script to run, or with none, a call to bring the replicas up to date."""
+    """A script to run, or a replica to bring up to date, which must live until it has been."""
 
-    __slots__ = ("done", "reply", "script")
+    __slots__ = ("done", "reply", "subject")
 
-    def __init__(self, script: Script | None = None) -> None:
-        self.script = script
+    def __init__(self, subject: Script | Replica) -> None:
+        self.subject = subject
         self.reply: Any = None
         self.done = Flag()
 
@@ -57,10 +57,10 @@ class Courier:
     def follow(self, key: str, replica: Replica) -> None:
         with self._lock:
             self._replicas[replica] = key
-        self.submit()
+        self.submit(replica)
 
-    def submit(self, script: Script | None = None) -> Request:
-        request = Request(script)
+    def submit(self, subject: Script | Replica) -> Request:
+        request = Request(subject)
         if self._thread is None:
             self._start()
         if self.online:
@@ -112,7 +112,7 @@ class Courier:
     def _deliver(self, requests: list[Request], polling: bool) -> None:
         """Serve the requests, or in an outage turn them away, and see whether it is over."""
         recovering = polling and not self.online and not self._closed
-        scripts = {request: request.script for request in requests if request.script}
+        scripts = {r: r.subject for r in requests if isinstance(r.subject, Script)}
         try:
             if recovering:
                 self.link.run(list(self._failed.values()))

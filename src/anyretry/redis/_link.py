@@ -16,6 +16,7 @@ from anyretry.redis._layout import Script
 Address: TypeAlias = tuple[str, int] | None  # None is the URL's own.
 
 _SOCKET_TIMEOUT = 0.4
+_MOST_REDIRECTIONS = 5
 
 
 def parse(url: str) -> tuple[dict[str, Any], str]:
@@ -95,21 +96,23 @@ class Link:
         for connection, chunks in outgoing.items():
             connection.send_packed_command([b"".join(chunks)])
         replies = [_read(connection) for connection in connections]
-        return [
-            self._redirect(script, reply) if isinstance(reply, AskError) else reply
-            for script, reply in zip(scripts, replies, strict=True)
-        ]
+        return [self._follow(*pair) for pair in zip(scripts, replies, strict=True)]
 
-    def _redirect(self, script: Script, to: Any) -> Any:
-        address = (to.host or self._options["host"], to.port)
-        connection = self._connect(address)
-        if isinstance(to, MovedError):
-            self._homes[script.key] = address
-        else:  # The slot is on its way there.
-            connection.send_command("ASKING")
-            connection.read_response()
-        connection.send_packed_command([script.packed()])
-        return connection.read_response()
+    def _follow(self, script: Script, reply: Any) -> Any:
+        """Follow a cluster's redirections, if the reply is one."""
+        for _ in range(_MOST_REDIRECTIONS):
+            if not isinstance(reply, AskError):
+                return reply
+            address = (reply.host or self._options["host"], reply.port)
+            connection = self._connect(address)
+            if isinstance(reply, MovedError):
+                self._homes[script.key] = address
+            else:  # The slot is on its way there.
+                connection.send_command("ASKING")
+                connection.read_response()
+            connection.send_packed_command([script.packed()])
+            reply = _read(connection)
+        raise redis.RedisError("too many redirections")
 
     def _connect(self, address: Address) -> Any:
         if address not in self._connections:

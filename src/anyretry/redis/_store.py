@@ -78,8 +78,8 @@ class RedisStore(Store):
         self._courier.follow(layout.key(self.prefix, "circuit", name), replica)
 
     @override
-    def _sync(self) -> Flag:
-        return self._courier.submit().done
+    def _sync(self, replica: Replica) -> Flag:
+        return self._courier.submit(replica).done
 
     @override
     def _wait_for(self, answered: Flag) -> Waits[None]:
