@@ -1,4 +1,4 @@
-"""Throwaway PostgreSQL and Redis servers on loopback, for the examples and the tests."""
+"""Throwaway HTTP, PostgreSQL and Redis servers on loopback, for the examples and the tests."""
 
 import glob
 import os
@@ -7,7 +7,9 @@ import signal
 import socket
 import subprocess
 import tempfile
+import threading
 import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -37,6 +39,34 @@ def find(program):
     """Find a program on PATH, or where Debian keeps PostgreSQL's."""
     debian = glob.glob(f"/usr/lib/postgresql/*/bin/{program}")
     return shutil.which(program) or max(debian, default=None)
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def reply(self, status, body=b"", **headers):
+        self.send_response_only(status)
+        for name, value in (headers | {"Content_Length": len(body)}).items():
+            self.send_header(name.replace("_", "-"), str(value))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def handle(self):
+        with suppress(ConnectionError):  # Clients here hang up on purpose.
+            super().handle()
+
+
+@contextmanager
+def http(handler):
+    """Run a server, and give its URL."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        server.socket.listen(128)
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
 
 
 class Redis:

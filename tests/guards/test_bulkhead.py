@@ -1,0 +1,121 @@
+import asyncio
+import contextlib
+import gc
+
+import anyio
+import pytest
+
+from anyretry import Aborted, Bulkhead, BulkheadFull, CancelToken, Policy, retrying, scope
+from examples.servers import wait_until
+from tests.support.processes import in_thread
+from tests.support.ways import Runtime, Script
+
+
+def holding(bulkhead):
+    @contextlib.contextmanager
+    @bulkhead
+    def hold():
+        yield
+
+    return hold()
+
+
+def queued(bulkhead):
+    return len(bulkhead._places.queue)
+
+
+@pytest.mark.parametrize(("max_wait", "max_time"), [(0, None), (0.01, None), (None, 0.01)])
+def test_a_full_bulkhead_rejects(way, max_wait, max_time):
+    bulkhead = Bulkhead(1, max_wait, name="db")
+    policy = Policy(guards=[bulkhead])
+    with holding(bulkhead), scope(max_time=max_time), pytest.raises(BulkheadFull, match="'db'"):
+        way.call(policy, Script("ok"))
+    assert way.call(policy, lambda: bulkhead.in_flight) == 1
+    assert bulkhead.in_flight == 0
+
+
+def test_first_come_first_served_across_runtimes():
+    bulkhead, order, calls = Bulkhead(1, None), [], []
+    with holding(bulkhead):
+        for n, name in enumerate(["trio", "sync", "asyncio"] * 2):
+            calls.append(in_thread(Runtime(name).call, bulkhead, order.append, n))
+            wait_until(lambda n=n: queued(bulkhead) == n + 1)
+    for call in calls:
+        call.result(10)
+    assert order == list(range(6))
+
+
+def test_no_place_is_held_through_a_backoff(way):
+    bulkhead, seen = Bulkhead(1), []
+    hook = lambda event: seen.append(bulkhead.in_flight)  # noqa: E731
+    way.call(Policy(base_delay=0, guards=[bulkhead], before_retry=hook), Script(TimeoutError, 1))
+    assert seen == [0]
+
+
+def test_a_token_ends_the_wait(way):
+    bulkhead, token = Bulkhead(1, None), CancelToken()
+    with holding(bulkhead):
+        call = in_thread(way.call, Policy(guards=[bulkhead], cancel=token), Script("ok"))
+        wait_until(lambda: queued(bulkhead))
+        token.cancel()
+        assert isinstance(call.exception(10), Aborted)
+    assert bulkhead.in_flight == queued(bulkhead) == 0
+
+
+def test_a_waiter_cancelled_as_it_is_granted_passes_its_place_on(loop):
+    bulkhead = Bulkhead(1, None)
+
+    async def main():
+        async with anyio.create_task_group() as group:
+            with holding(bulkhead):
+                group.start_soon(bulkhead(anyio.sleep_forever))
+                await anyio.wait_all_tasks_blocked()
+                group.cancel_scope.cancel()
+
+    loop.run(main)
+    assert bulkhead.in_flight == 0
+
+
+def test_a_waiter_whose_loop_has_closed_is_passed_over():
+    bulkhead, loop = Bulkhead(1, None), asyncio.new_event_loop()
+    waiter = bulkhead(asyncio.sleep)(0)
+
+    async def start():
+        waiter.send(None)
+
+    with holding(bulkhead):
+        loop.run_until_complete(start())
+        loop.close()
+    assert bulkhead.in_flight == 0
+    waiter.close()
+    assert bulkhead.in_flight == 0
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_covers_a_streams_whole_iteration(runtime, listed):
+    bulkhead = Bulkhead(1)
+
+    def rows():
+        yield from range(9)
+
+    async def stop_early(reader):
+        seen = [bulkhead.in_flight, await anext(reader), bulkhead.in_flight]
+        await reader.aclose()
+        return seen
+
+    stream = (retrying(guards=[bulkhead]) if listed else bulkhead)(runtime.generator(rows))
+    assert runtime.consume(stop_early, stream()) == [0, 0, 1]
+    assert bulkhead.in_flight == 0
+
+
+def test_the_collector_can_return_a_place_while_the_lock_is_held():
+    bulkhead = Bulkhead(1, None)
+    cycle = [holding(bulkhead)]
+    cycle[0].__enter__()
+    cycle.append(cycle)
+    call = in_thread(bulkhead(Script("ok")))
+    wait_until(lambda: queued(bulkhead))
+    with bulkhead._lock:
+        del cycle
+        gc.collect()
+    assert call.result(10) == "ok"

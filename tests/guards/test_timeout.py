@@ -1,0 +1,108 @@
+import asyncio
+import contextvars
+import threading
+import time
+
+import anyio
+import pytest
+
+from anyretry import (
+    AttemptTimeout,
+    Bulkhead,
+    CircuitBreaker,
+    Policy,
+    Timeout,
+    retrying,
+    scope,
+    time_left,
+)
+from examples.servers import wait_until
+from tests.support.ways import Pause, Script, story
+
+request_id = contextvars.ContextVar("request_id")
+
+
+def test_a_slow_attempt_times_out_and_is_retried(call_way, events):
+    policy = Policy(base_delay=0, guards=[Timeout(0.1, sync="abandon")])
+
+    def run():
+        request_id.set(7)
+        return call_way.call(policy, Script(Pause(2), lambda: (request_id.get(), time_left())))
+
+    seen, left = contextvars.copy_context().run(run)
+    assert seen == 7
+    assert 0 <= left <= 0.1
+    assert story(events) == ["timeout", "retry", "recovered"]
+
+
+def test_other_errors_come_out_as_they_are(runtime):
+    error = TimeoutError("the client's own")
+    with pytest.raises(TimeoutError) as caught:
+        runtime.call(Timeout(60, sync="abandon"), Script(error))
+    assert caught.value is error
+
+
+@pytest.mark.parametrize(
+    ("seconds", "max_time", "state"), [(0.01, 60, "open"), (60, 0.01, "closed")]
+)
+def test_a_deadline_shortens_it_but_leaves_no_verdict(runtime, seconds, max_time, state):
+    breaker = CircuitBreaker(min_calls=1)
+    guards = [breaker, Timeout(seconds, sync="abandon")]
+    with scope(max_time=max_time), pytest.raises(AttemptTimeout):
+        runtime.call(retrying(attempts=1, guards=guards), Script(Pause(2)))
+    assert breaker.state == state
+
+
+def test_clean_up_that_converts_the_cancellation_is_still_a_timeout(loop, events):
+    @retrying(attempts=2, base_delay=0, guards=[Timeout(0.01)])
+    async def call():
+        try:
+            await anyio.sleep_forever()
+        finally:
+            raise KeyError
+
+    with pytest.raises(AttemptTimeout):
+        loop.run(call)
+    assert story(events) == ["timeout", "retry", "timeout", "exhausted"]
+
+
+def test_asyncio_clean_up_can_await():
+    closed = []
+
+    @Timeout(0.01)
+    async def call():
+        try:
+            await asyncio.sleep(3600)
+        finally:
+            closed.append(await asyncio.sleep(0.01, "closed"))
+
+    with pytest.raises(AttemptTimeout):
+        asyncio.run(call())
+    assert closed == ["closed"]
+
+
+def test_a_late_result_is_kept(runtime):
+    blocking = lambda: time.sleep(0.02) or time_left()  # noqa: E731
+    assert runtime.call(Timeout(0.001, sync="cooperative"), blocking) == 0
+
+
+def test_stays_on_real_time(loop, retry_clock):
+    work = Script(lambda: retry_clock.advance(99) or Pause(0.01, lambda: "ok"))
+    assert loop.call(Timeout(60), work) == "ok"
+
+
+def test_sync_code_must_say_how():
+    with pytest.raises(TypeError, match="sync='cooperative'"):
+        retrying(guards=[Timeout(1)])(id)
+
+
+def test_an_abandoned_thread_keeps_its_place():
+    bulkhead, timeout, release = Bulkhead(1), Timeout(0.05, sync="abandon"), threading.Event()
+    with pytest.raises(AttemptTimeout):
+        Policy(attempts=1, guards=[timeout, bulkhead]).call(release.wait)
+    wait_until(lambda: bulkhead.in_flight == 1)
+    release.set()
+    wait_until(lambda: bulkhead.in_flight == 0)
+    for misorder in lambda: Policy(guards=[bulkhead, timeout]), lambda: bulkhead(timeout(id)):
+        with pytest.raises(ValueError, match="Bulkhead after"):
+            misorder()
