@@ -6,10 +6,10 @@ from contextlib import contextmanager, suppress
 
 import anyio
 import httpx
+import servers
 import uvicorn
 from fastapi import FastAPI, Response
 
-import servers
 from anyretry import Aborted, CancelToken, Policy, retrying, scope, time_left
 
 

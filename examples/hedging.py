@@ -5,8 +5,8 @@ import statistics
 import time
 
 import anyio
-
 import servers
+
 from anyretry import Hedge
 
 CALLS, CLIENTS = 600, 4

@@ -4,8 +4,8 @@ import collections
 
 import anyio
 import httpx
-
 import servers
+
 from anyretry import Policy, is_safe_to_repeat, is_transient_response, retrying
 
 # -- recipe

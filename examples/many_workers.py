@@ -5,6 +5,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 
 import servers
+
 from anyretry import CircuitBreaker, CircuitOpen, Policy, RateLimit
 from anyretry.redis import RedisStore
 

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import psycopg
+from servers import postgres
 
 from anyretry import Policy, add_listener, retrying
-from servers import postgres
 
 # -- recipe
 TRANSACTIONS = Policy(attempts=None, max_time=60, base_delay=0.01, max_delay=0.2)

@@ -7,8 +7,8 @@ import tracemalloc
 
 import anyio
 import httpx
-
 import servers
+
 from anyretry import Policy, retrying
 
 ROWS = 100_000

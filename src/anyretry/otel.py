@@ -5,8 +5,7 @@ from importlib.metadata import version
 
 from opentelemetry import metrics, trace
 
-from anyretry._classify.http import status_of
-from anyretry._events.event import Event, error_type
+from anyretry._events.event import Event, error_type, http_status
 from anyretry._events.listeners import add_listener
 
 __all__ = ["instrument"]
@@ -42,7 +41,7 @@ def instrument(meter_provider: metrics.MeterProvider | None = None) -> Callable[
             attributes["anyretry.reason"] = event.reason
         if event.error is not None:
             attributes["error.type"] = _bounded(error_type(event.error), error_types)
-        if status := status_of(event.result if event.error is None else event.error):
+        if status := http_status(event):
             attributes["http.response.status_code"] = status
 
         events.add(1, attributes)

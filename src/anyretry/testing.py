@@ -11,8 +11,8 @@ from typing import Any, Self
 from anyretry._base import checks
 from anyretry._base.checks import Duration
 from anyretry._base.clock import DEFAULT, Clock
-from anyretry._base.flag import Flag
-from anyretry._base.waiting import FOREVER, await_
+from anyretry._base.flag import Flag, any_set
+from anyretry._base.sleeping import FOREVER, asleep
 
 __all__ = ["VirtualClock", "virtual_time"]
 
@@ -49,24 +49,25 @@ class VirtualClock(Clock):
 
     def sleep(self, seconds: float, flags: Sequence[Flag] = ()) -> None:
         self.sleeps.append(seconds)
-        if not _any_set(flags):
+        if not any_set(flags):
             self.advance(seconds)
 
     async def asleep(self, seconds: float, flags: Sequence[Flag] = ()) -> None:
+        """Sleep in virtual time, overlapping with other tasks. For simulations."""
         self.sleeps.append(seconds)
         queue = self._queues.setdefault(threading.get_ident(), [])
         sleeper = _Sleeper(self._now + seconds, next(self._order))
         heappush(queue, sleeper)
         try:
             # Sleeps overlap because they end in order, each once the other tasks have settled.
-            while not _any_set(flags):
+            while not any_set(flags):
                 if queue[0] is not sleeper:
                     sleeper.turn = Flag()
-                    await await_(FOREVER, (sleeper.turn, *flags))
+                    await asleep(FOREVER, (sleeper.turn, *flags))
                     continue
                 for _ in range(_TURNS_TO_SETTLE):
-                    await await_(0)
-                if queue[0] is sleeper and not _any_set(flags):
+                    await asleep(0)
+                if queue[0] is sleeper and not any_set(flags):
                     with self._lock:
                         self._now = max(self._now, sleeper.until)
                     return
@@ -95,10 +96,6 @@ class _Sleeper:
 
     def __lt__(self, other: Self) -> bool:
         return (self.until, self.order) < (other.until, other.order)
-
-
-def _any_set(flags: Sequence[Flag]) -> bool:
-    return any(flag.state for flag in flags)
 
 
 @contextmanager

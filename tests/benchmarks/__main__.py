@@ -1,9 +1,10 @@
-"""Time anyretry beside its peers. Name groups to run only those; --save rewrites the docs' figures."""
+"""Time anyretry beside its peers. --save rewrites the figures in the docs."""
 
 import argparse
 from pathlib import Path
 
-from tests.benchmarks import footprint, forms, guards, report, retries
+from tests.benchmarks import footprint, forms, guards, report, retries, scale
+from tests.benchmarks.timing import Result
 
 GROUPS = {
     "retries": [retries.first_try, retries.two_failures, retries.classifying],
@@ -11,6 +12,8 @@ GROUPS = {
     "guards": [guards.guards, guards.hedge],
     "shared": [guards.shared],
     "footprint": [footprint.memory, footprint.importing],
+    "scale": [scale.crowds, scale.a_million_calls],
+    "throughput": [scale.one_redis],
 }
 CHARTED = {
     "First try: function": "First try: function",
@@ -27,17 +30,19 @@ parser.add_argument("groups", nargs="*", metavar="|".join(GROUPS))
 parser.add_argument("--save", action="store_true")
 options = parser.parse_args()
 
+results = []
 for group in options.groups or GROUPS:
-    results = []
-    print(f"\n{report.HEADER}")
-    for case in GROUPS[group]:
-        for result in case():
-            results.append(result)
-            print(report.row(result), flush=True)
+    lines = []
+    print(f"\n{group}")
+    for outcome in (outcome for case in GROUPS[group] for outcome in case()):
+        if isinstance(outcome, Result):
+            results.append(outcome)
+            outcome = report.row(outcome) if lines else f"{report.HEADER}\n{report.row(outcome)}"
+        lines.append(outcome)
+        print(outcome, flush=True)
     if options.save:
-        table = "\n".join([report.HEADER, *map(report.row, results)])
-        (FIGURES / f"{group}.md").write_text(table + "\n")
-    GROUPS[group] = results
+        (FIGURES / f"{group}.md").write_text("\n".join(lines) + "\n")
 
 if options.save and not options.groups:
-    report.draw(GROUPS["retries"] + GROUPS["guards"], CHARTED, FIGURES / "benchmarks.png")
+    (FIGURES / "machine.md").write_text(report.machine())
+    report.draw(results, CHARTED, FIGURES / "benchmarks.png")

@@ -1,5 +1,9 @@
 """Results as Markdown and as a chart."""
 
+import os
+import platform
+from importlib.metadata import version
+
 from tests.benchmarks.timing import OURS
 
 HEADER = "| Case | anyretry | Against | Lead | Target | Also |\n|---|--:|--:|--:|--:|---|"
@@ -21,6 +25,18 @@ def row(result):
         ", ".join(f"{name} {result.figures[name]:,.0f}" for name in others),
     ]
     return f"| {' | '.join(cells)} |"
+
+
+def machine():
+    packages = (
+        "wrapt anyio tenacity stamina python-backoff pyresilience opnieuw reretry google-api-core "
+        "pybreaker interlock-cb circuitbreaker limits redis"
+    )
+    versions = ", ".join(f"{name} {version(name)}" for name in packages.split())
+    return (
+        f"Measured with {platform.python_implementation()} {platform.python_version()} on "
+        f"{platform.system()}, {platform.machine()}, {os.cpu_count()} cores, with {versions}.\n"
+    )
 
 
 def draw(results, cases, path):

@@ -108,6 +108,12 @@ def test_no_client_library_is_imported():
         before = set(sys.modules)
         import anyretry
         anyretry.is_transient(OSError())
-        print(*sorted({name.split(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names))
+        new = {name.split(".")[0] for name in set(sys.modules) - before}
+        print(*sorted(new - sys.stdlib_module_names))
     """
     assert python("-c", check).split() == ["anyretry", "typing_extensions", "wrapt"]
+
+
+def test_the_longest_hint_in_a_group_counts():
+    errors = [HTTPError(429, retry_after="2"), TimeoutError(), HTTPError(429, retry_after="4")]
+    assert retry_after(ExceptionGroup("", errors)) == 4

@@ -81,6 +81,7 @@ def test_opens_probes_and_closes(way, clock, events, caplog):
     [
         ({}, None, TimeoutError, "open"),
         ({}, None, HTTPError(500), "open"),
+        ({}, None, ExceptionGroup("", [HTTPError(500)]), "open"),
         ({}, None, HTTPError(404), "closed"),
         ({}, None, KeyError, "closed"),
         ({"retry_on": KeyError}, None, KeyError, "open"),
@@ -111,7 +112,11 @@ def test_half_open_admits_only_its_probes_and_needs_them_all(clock):
     assert breaker.state == "open"
 
 
-@pytest.mark.parametrize("error", [KeyboardInterrupt(), Aborted(), BulkheadFull()], ids=repr)
+@pytest.mark.parametrize(
+    "error",
+    [KeyboardInterrupt(), Aborted(), BulkheadFull(), ExceptionGroup("", [BulkheadFull()])],
+    ids=repr,
+)
 def test_a_cancelled_or_rejected_probe_frees_its_place_with_no_verdict(clock, error):
     breaker = half_open(clock)
     start_call(breaker)(error)

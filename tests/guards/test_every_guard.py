@@ -93,7 +93,8 @@ def test_guards_work_after_a_fork():
         from anyretry import *
 
         guards = [Timeout(5, "abandon"), CircuitBreaker(), RateLimit(1e6), Bulkhead(1)]
-        budget, bulkhead, token, inside = RetryBudget(), guards[-1], CancelToken(), threading.Event()
+        budget, bulkhead = RetryBudget(), guards[-1]
+        token, inside = CancelToken(), threading.Event()
         policy = Policy(guards=guards, budget=budget)
         policy.call(id, 1)
 

@@ -106,3 +106,10 @@ def test_an_abandoned_thread_keeps_its_place():
     for misorder in lambda: Policy(guards=[bulkhead, timeout]), lambda: bulkhead(timeout(id)):
         with pytest.raises(ValueError, match="Bulkhead after"):
             misorder()
+
+
+def test_an_iterator_that_an_abandoned_thread_may_yet_read_is_not_sent_again(events):
+    with pytest.raises(AttemptTimeout):
+        policy = Policy(guards=[Timeout(0.01, sync="abandon")])
+        policy.call(lambda rows: time.sleep(0.2), (n for n in range(9)))
+    assert story(events) == ["timeout", "spent_argument"]

@@ -306,8 +306,9 @@ def test_cloudpickle_keeps_the_decorators(tmp_path):
         import asyncio, inspect, pathlib, pickle
         f, c, g, adapter = pickle.loads(pathlib.Path("pickled").read_bytes())
         print(f(), asyncio.run(c()), *g(), adapter.get(), inspect.iscoroutinefunction(c))
+        print(inspect.signature(f))
     """
-    assert python("-c", load, cwd=tmp_path).split() == ["3", "3", "3", "3", "True"]
+    assert python("-c", load, cwd=tmp_path).split() == ["3", "3", "3", "3", "True", "(n=1)"]
 
 
 class Item(pydantic.BaseModel):

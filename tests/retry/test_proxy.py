@@ -1,9 +1,15 @@
+import asyncio
 import copy
 import pickle
+import weakref
+import xmlrpc.client
 
+import aiohttp
 import pytest
 
 from anyretry import Policy, attempt_number
+from examples.servers import free_port
+from tests.support.ways import Script
 
 POLICY = Policy(base_delay=0)
 
@@ -62,3 +68,28 @@ def test_a_wrong_name_fails_at_once():
         POLICY.proxy(Client(), "region")
     with pytest.raises(TypeError, match="name the methods"):
         POLICY.proxy(Client())
+
+
+def test_sees_a_later_patch_and_keeps_nothing_alive(no_collector):
+    client = Client()
+    proxy = POLICY.proxy(client, "get")
+    client.get = Script(ConnectionError, "patched")
+    assert proxy.get() == "patched"
+    client, proxy = weakref.ref(client), None
+    assert client() is None
+
+
+def test_an_awaitable_that_it_cannot_retry_is_refused():
+    async def main():
+        async with aiohttp.ClientSession() as session:
+            await POLICY.proxy(session, "get").get(f"http://127.0.0.1:{free_port()}")
+
+    with pytest.raises(TypeError, match="acall"):
+        asyncio.run(main())
+
+
+def test_an_rpc_stub_that_makes_up_attributes(events):
+    stub = xmlrpc.client.ServerProxy(f"http://127.0.0.1:{free_port()}")
+    with pytest.raises(ConnectionRefusedError):
+        POLICY.proxy(stub, "add").add(1, 2)
+    assert len(events) == 3

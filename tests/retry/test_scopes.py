@@ -6,9 +6,20 @@ import anyio
 import pytest
 import trio.testing
 
-from anyretry import Aborted, CancelToken, Policy, attempt_number, retrying, scope, time_left
+from anyretry import (
+    Aborted,
+    Bulkhead,
+    CancelToken,
+    Policy,
+    RateLimit,
+    attempt_number,
+    retrying,
+    scope,
+    time_left,
+)
+from anyretry._base.scope import ROOT, current_frame
 from tests.support.processes import in_thread
-from tests.support.ways import Script, story
+from tests.support.ways import Pause, Script, story
 
 POLICY = Policy(base_delay=0)
 
@@ -148,8 +159,6 @@ def test_a_scope_can_be_left_in_another_context():
 
 
 def test_a_respawning_task_builds_no_chain():
-    from anyretry._base.scope import ROOT, current_frame
-
     async def generation(n, done):
         with scope(max_time=9):
             if n:
@@ -171,3 +180,31 @@ def test_a_respawning_task_builds_no_chain():
 def test_a_bad_limit_is_named(setting):
     with pytest.raises((TypeError, ValueError), match=next(iter(setting))):
         scope(**setting)
+
+
+@pytest.mark.parametrize("wait", ["backoff", "rate limit", "bulkhead"])
+def test_a_cancel_stops_sleepers_even_if_the_scope_ends_before_they_wake(loop, wait):
+    decorate, outcome = {
+        "backoff": (retrying(base_delay=3600, max_delay=3600, jitter="none"), ConnectionError),
+        "rate limit": (RateLimit(1, per=3600), "ok"),
+        "bulkhead": (Bulkhead(1, max_wait=None), Pause(0.2)),
+    }[wait]
+    token, work, stopped = CancelToken(), Script(outcome), []
+    call = decorate(loop.function(work))
+
+    async def task():
+        try:
+            await call()
+        except Aborted:
+            stopped.append(1)
+
+    async def main():
+        async with anyio.create_task_group() as group:
+            with scope(cancel=token):
+                for _ in range(3):
+                    group.start_soon(task)
+                await anyio.wait_all_tasks_blocked()
+                token.cancel()
+
+    loop.run(main)
+    assert (work.calls, len(stopped)) == ((3, 3) if wait == "backoff" else (1, 2))

@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 
 import pytest
@@ -151,3 +152,31 @@ def test_a_cancel_stops_a_stream_from_resuming(runtime):
 
     with pytest.raises(Aborted):
         runtime.consume(cancel, rows("t"))
+
+
+def test_resume_is_not_asked_about_a_permanent_error(runtime):
+    def rows():
+        yield 1
+        raise PermissionError
+
+    with pytest.raises(PermissionError):
+        runtime.drain(retrying(resume=Script(KeyError))(runtime.generator(rows))())
+
+
+def test_a_stream_left_unfinished_is_closed_once_when_its_loop_ends(caplog):
+    closed, kept = [], []
+
+    @retrying
+    async def rows():
+        try:
+            yield 1
+        finally:
+            closed.append(await asyncio.sleep(0.001))
+
+    async def main():
+        kept.extend(rows() for _ in range(20))
+        for stream in kept:
+            await anext(stream)
+
+    asyncio.run(main())
+    assert (len(closed), caplog.records) == (20, [])

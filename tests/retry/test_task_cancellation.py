@@ -114,3 +114,20 @@ def test_a_failed_task_group_is_no_cancellation():
 
     asyncio.run(parent())
     assert work.calls == 3
+
+
+@pytest.mark.parametrize("how", ["timeout", "wait_for", "by hand"])
+def test_clean_up_that_ends_in_a_timeout(how, events):
+    @retrying(ANYTHING)
+    async def call():
+        try:
+            await asyncio.sleep(1)
+        finally:
+            if how == "by hand":
+                raise TimeoutError
+            async with asyncio.timeout(0.001 if how == "timeout" else None):
+                await asyncio.wait_for(asyncio.sleep(9), 0.001 if how == "wait_for" else None)
+
+    with pytest.raises(TimeoutError):
+        asyncio.run(under_native_timeout(call))
+    assert story(events) == ["cancelled"]

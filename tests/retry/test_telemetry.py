@@ -35,7 +35,8 @@ def test_one_event_is_one_record_with_fields(way, caplog):
     way.call(Policy(name="api %s {x}"), Script(HTTPError(503), "ok"))
     retry, recovered = caplog.records
     assert retry.message == (
-        "api %s {x}: attempt 1 failed with tests.support.ways.HTTPError (HTTP 503); retrying in 0.2 s"
+        "api %s {x}: attempt 1 failed with tests.support.ways.HTTPError (HTTP 503); "
+        "retrying in 0.2 s"
     )
     assert (retry.retry_kind, retry.retry_status, retry.retry_delay) == ("retry", 503, 0.2)
     assert (retry.levelname, recovered.levelname, recovered.retry_attempt) == ("INFO", "INFO", 2)
@@ -130,3 +131,8 @@ def test_no_secret_reaches_a_log_a_metric_or_a_span(runtime, reader, caplog, eve
     told = [[vars(r) for r in caplog.records], reader.get_metrics_data().to_json(), span.to_json()]
     assert len(caplog.records) == len(span.events) == len(events) > 5
     assert "hunter2" not in str([told, events])
+
+
+def test_a_successful_result_is_not_looked_into(caplog):
+    Policy().call(Script(ConnectionError, httpx.Response(417)))
+    assert caplog.records[-1].retry_status is None

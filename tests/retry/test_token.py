@@ -178,7 +178,8 @@ def test_signals_at_any_moment_and_on_any_thread():
 
         for kind in signal.SIGALRM, signal.SIGUSR1:
             signal.signal(kind, lambda *args: token.cancel())
-        policy, rng, woken = Policy(base_delay=999, max_delay=999, jitter="none"), random.Random(1), 0
+        policy = Policy(base_delay=999, max_delay=999, jitter="none")
+        rng, woken = random.Random(1), 0
         def fail():
             raise ConnectionError
         def signal_this_thread():
@@ -221,3 +222,15 @@ def test_gevent_patched_after_import():
         print(*[greenlet.get() for greenlet in greenlets])
     """)
     assert printed == "woken woken woken\n"
+
+
+def test_a_shared_reason_carries_no_callers_error_to_the_next():
+    token, reason = CancelToken(), RuntimeError("closing")
+
+    def fail():
+        token.cancel(reason)
+        raise ConnectionError("hunter2")
+
+    with pytest.raises(RuntimeError):
+        Policy(cancel=token).call(fail)
+    assert reason.__context__ is None

@@ -296,7 +296,7 @@ def test_closing_or_dropping_a_store_leaves_no_thread(redis_server):
 
     with RedisStore(redis_server.url) as store:
         assert admits(limit := hourly(store))
-        assert not admits(pickle.loads(pickle.dumps(limit)))
+        assert not admits(hourly(RedisStore(redis_server.url)))
         gc.collect()
         assert len(threads()) == 1
     assert threads() == []
@@ -332,3 +332,20 @@ def test_a_cluster(stack, caplog):
     )
     assert [admits(hourly(store, "moving")) for store in stores] == [True, False]
     assert "local state" not in caplog.text
+
+
+def test_a_breaker_that_arrives_by_pickle_respects_the_open_circuit(worker, client):
+    (breaker := CircuitBreaker(name="db", store=worker())).force_open()
+    wait_until(client.dbsize)
+    copies = [pickle.loads(pickle.dumps(breaker)) for _ in range(10)]
+    for copy in copies:
+        with pytest.raises(CircuitOpen):
+            copy(abs)(1)
+    [store] = {copy._keeper._store for copy in copies}
+    store.close()
+
+
+def test_junk_in_one_key_is_no_outage(worker, client, caplog):
+    client.set("anyretry:v1:circuit:{db}", "junk")
+    assert CircuitBreaker(name="db", store=worker())(abs)(-1) == 1
+    assert caplog.records == []

@@ -8,7 +8,7 @@ from typing_extensions import Unpack
 from anyretry._api.policy import Policy
 from anyretry._base import checks
 from anyretry._base.callables import Args, Function, name_of
-from anyretry._guards.guard import Guard
+from anyretry._guards.guard import Guard, check_order
 from anyretry._retry.apply import apply, apply_chosen
 from anyretry._retry.settings import Given
 from anyretry._retry.streams import Resume
@@ -64,7 +64,12 @@ def retrying(
         build = partial(_per_call, checks.function("policy_from", policy_from), settings, resume)
     else:
         raise TypeError("give @retrying a policy or policy_from, not both")
-    return lambda fn: decorate(fn, build, "@retrying")
+
+    def decorator(fn: Function) -> Any:
+        check_order(policy.guards if policy else (), fn)
+        return decorate(fn, build, "@retrying")
+
+    return decorator
 
 
 def _refuse_mistakes(value: object) -> None:

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from enum import Enum
 from functools import partial
-from types import FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any, TypeAlias
 
 Function: TypeAlias = Callable[..., Any]
@@ -55,16 +55,24 @@ def name_of(fn: Any) -> str:
     return name if isinstance(name, str) else fn.__class__.__qualname__
 
 
+def innermost(fn: Any) -> Any:
+    """Look beneath any decorators."""
+    try:
+        return inspect.unwrap(fn)
+    except ValueError:  # An RPC stub, which makes up any attribute that it is asked for.
+        return fn
+
+
 def takes_self(fn: Any) -> bool:
     """Tell whether the first argument of a call will be a method's `self`."""
     if isinstance(fn, MethodType):
         return False
-    code = getattr(inspect.unwrap(fn), "__code__", None)
+    code = getattr(innermost(fn), "__code__", None)
     return inspect.iscode(code) and code.co_argcount > 0 and code.co_varnames[0] == "self"
 
 
 def instance_of(fn: Any, args: Args) -> object:
     if args and takes_self(fn):
         return args[0]
-    owner = getattr(fn, "__self__", None)
+    owner = fn.__self__ if isinstance(fn, MethodType | BuiltinMethodType) else None
     return None if isinstance(owner, type | ModuleType) else owner

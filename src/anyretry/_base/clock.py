@@ -8,25 +8,28 @@ from typing import Any, TypeAlias
 from anyretry._base import checks
 from anyretry._base.flag import Flag
 from anyretry._base.loops import loop_time
-from anyretry._base.waiting import await_, wait
+from anyretry._base.sleeping import asleep, sleep
 
 Now: TypeAlias = Callable[[], float]
 # Clocks have different origins, so a deadline keeps the one that it was set by.
 Deadline: TypeAlias = tuple[Now, float]
 
 
-class Clock:
-    now: Now
+class Sleeper:
     sleep: Callable[[float, Sequence[Flag]], None]
     asleep: Callable[[float, Sequence[Flag]], Awaitable[None]]
+
+
+class Clock(Sleeper):
+    now: Now
     draw: Callable[[], float]
 
 
 class RealClock(Clock):
     def __init__(self) -> None:
         self.now = time.monotonic
-        self.sleep = wait
-        self.asleep = await_
+        self.sleep = sleep
+        self.asleep = asleep
         # A seeded generator would give every forked worker the same jitter.
         self.draw = random.SystemRandom().random
         self.stand_in: Clock | None = None

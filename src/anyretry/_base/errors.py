@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 E = TypeVar("E", bound=BaseException)
 
 _FINAL = "_anyretry_final"
+_MOST_UNDERLYING = 64
 
 
 class Aborted(Exception):
@@ -60,8 +61,11 @@ class AttemptTimeout(TimeoutError):
     by_deadline = False
     """Whether the caller's deadline ran out, before the guard's own ``seconds``."""
 
+    still_running = False
+    """Whether the attempt was abandoned in a thread, not cancelled."""
 
-def final(error: E) -> E:
+
+def mark_final(error: E) -> E:
     """Mark an error of any type as one that no policy, breaker or fallback may act on."""
     vars(error)[_FINAL] = True
     return error
@@ -88,7 +92,20 @@ def leaves(group: BaseExceptionGroup[Any]) -> Iterator[BaseException]:
                 pending.append(member)
 
 
+def underlying(error: object) -> list[object]:
+    """List an error, the errors that it was raised `from`, and the leaves of any group."""
+    found = [error]
+    for link in found:
+        if len(found) > _MOST_UNDERLYING:
+            break
+        if isinstance(link, BaseExceptionGroup):
+            found += leaves(link)
+        elif isinstance(link, BaseException) and link.__cause__ is not None:
+            found.append(link.__cause__)
+    return found
+
+
 def unawaited(coroutine: Coroutine[Any, Any, Any], message: str) -> TypeError:
     """Dispose of a coroutine that turned up where nothing can await it."""
     coroutine.close()
-    return final(TypeError(message))
+    return mark_final(TypeError(message))

@@ -1,6 +1,6 @@
 """A one-shot signal that wakes threads, asyncio tasks and trio tasks."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
@@ -58,6 +58,10 @@ class Flag:
             except RuntimeError:
                 reached_all = False
         return reached_all
+
+
+def any_set(flags: Iterable[Flag]) -> bool:
+    return any(flag.state for flag in flags)
 
 
 def _drain(items: dict[K, V]) -> Iterator[tuple[K, V]]:

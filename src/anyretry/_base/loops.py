@@ -96,14 +96,19 @@ def hides_cancellation(error: BaseException, earlier_requests: int = 0) -> bool:
 
 
 def _replaced_cancellation(error: BaseException) -> bool:
+    attempts_frames = set()
     for _ in range(_DEEPEST_CONTEXT):
+        frames = [frame for frame, _ in walk_tb(error.__traceback__)]
+        attempts_frames.update(frames)
         context = error.__context__
         if context is None or context.__traceback__ is None:
             return False
-        handler = context.__traceback__.tb_frame
-        if not any(frame is handler for frame, _ in walk_tb(error.__traceback__)):
+        if context.__traceback__.tb_frame not in attempts_frames:
             return False  # A caller was handling that one before this attempt began.
         if isinstance(context, asyncio.CancelledError):
-            return not isinstance(error, TimeoutError)  # A timeout makes its own cancellation.
+            # These packages' timeouts cancel the task themselves, and convert only what is theirs.
+            raiser = frames[-1].f_globals.get("__name__", "").partition(".")[0] if frames else None
+            if not (isinstance(error, TimeoutError) and raiser in ("aiohttp", "anyio", "asyncio")):
+                return True
         error = context
     return False

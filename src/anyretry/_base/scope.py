@@ -103,23 +103,15 @@ def binding_frames() -> list[Frame]:
     return frames
 
 
-def cancelled_token() -> CancelToken | None:
-    if (cancels := current_frame().cancels) and any(cancels):
-        for frame in binding_frames():
-            if frame.token is not None and frame.token.cancelled:
-                return frame.token
-    return None
-
-
-def raise_if_cancelled() -> None:
-    if token := cancelled_token():
-        token.raise_if_cancelled()
-
-
 def cancel_flags() -> tuple[Flag, ...]:
+    """Give the flags that cancel a call here.
+
+    A sleeper must keep them, and check the same ones when it wakes: by then the scope whose cancel
+    woke it may have ended.
+    """
     if not current_frame().cancels:
         return ()
-    return tuple(frame.flag for frame in binding_frames() if frame.token is not None)
+    return tuple([frame.flag for frame in binding_frames() if frame.token is not None])
 
 
 def seconds_left(own: Deadline | None = None) -> float:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterable
 from functools import partial
 from opcode import opmap
-from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from types import AsyncGeneratorType, CoroutineType, FunctionType, GeneratorType
 from typing import Any
 
 from anyretry._base.callables import Args, Function, Kwargs, takes_self
@@ -16,18 +16,10 @@ _SMALL = 32  # A longer container is data, not a set of options.
 _DEEPEST = 3  # Reaches files=[("field", ("name", stream))].
 
 
-def has_spent_argument(fn: Function, args: Args, kwargs: Kwargs) -> bool:
-    return _any_argument(fn, args, kwargs, _is_spent)
-
-
-def has_one_shot_argument(fn: Function, args: Args, kwargs: Kwargs) -> bool:
-    """Tell whether two copies of a call, running at once, would take each other's data."""
-    return _any_argument(fn, args, kwargs, _is_one_shot)
-
-
-def _any_argument(fn: Function, args: Args, kwargs: Kwargs, test: Callable[[Any], bool]) -> bool:
-    if type(fn) is partial:
-        return _any_argument(fn.func, fn.args + args, fn.keywords | kwargs, test)
+def any_argument(fn: Function, args: Args, kwargs: Kwargs, test: Callable[[Any], bool]) -> bool:
+    """Put `is_spent` or `is_one_shot` to a call's arguments."""
+    if type(fn) is not FunctionType and isinstance(fn, partial):
+        return any_argument(fn.func, fn.args + args, fn.keywords | kwargs, test)
     if kwargs and _any_value(kwargs.values(), test):
         return True
     # Looking for `self` is the slow part, so it comes last.
@@ -49,7 +41,8 @@ def _any_value(values: Iterable[Any], test: Callable[[Any], bool], depth: int = 
     return False
 
 
-def _is_one_shot(value: Any) -> bool:
+def is_one_shot(value: Any) -> bool:
+    """Tell whether two calls, running at once, would take this value's data from each other."""
     cls = type(value)
     if cls in (GeneratorType, AsyncGeneratorType, CoroutineType):
         return True
@@ -63,7 +56,7 @@ def _is_one_shot(value: Any) -> bool:
     )
 
 
-def _is_spent(value: Any) -> bool:
+def is_spent(value: Any) -> bool:
     cls = type(value)
     if cls is GeneratorType:
         return inspect.getgeneratorstate(value) != inspect.GEN_CREATED
@@ -71,7 +64,7 @@ def _is_spent(value: Any) -> bool:
         return inspect.getcoroutinestate(value) != inspect.CORO_CREATED
     if cls is AsyncGeneratorType:
         return _has_started(value)
-    return _is_one_shot(value) and not (_is_stream(value) and _ask(value, "tell") == 0)
+    return is_one_shot(value) and not (_is_stream(value) and _ask(value, "tell") == 0)
 
 
 def _has_started(generator: Any) -> bool:

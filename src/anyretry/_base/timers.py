@@ -8,7 +8,7 @@ from collections.abc import Callable
 from weakref import WeakMethod
 
 from anyretry._base.forks import repair_after_fork
-from anyretry._base.waiting import FOREVER
+from anyretry._base.sleeping import FOREVER
 
 _SMALL_HEAP = 64
 

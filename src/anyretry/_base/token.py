@@ -1,10 +1,25 @@
+from collections.abc import Iterable
 from typing import Any, Self
 
 from anyretry._base import checks
 from anyretry._base.checks import Duration
-from anyretry._base.errors import Aborted, final
+from anyretry._base.errors import Aborted, mark_final
 from anyretry._base.flag import Flag
 from anyretry._base.timers import TIMERS
+
+
+def raise_if_set(flags: Iterable[Flag]) -> None:
+    """Raise the cancellation of the first of these tokens' flags that is set."""
+    for flag in flags:
+        if flag.state:
+            reason = flag.state["reason"]
+            if not isinstance(reason, BaseException):
+                raise Aborted(reason)
+            # Many calls raise this one object, so it must keep nothing of the call before.
+            try:
+                raise reason.with_traceback(None)
+            finally:
+                reason.__context__ = None
 
 
 class CancelToken:
@@ -34,7 +49,7 @@ class CancelToken:
             ``reason`` of an :class:`Aborted`.
         """
         if isinstance(reason, BaseException) and not self.cancelled:
-            final(reason)
+            mark_final(reason)
         self._flag.set(reason)
 
     def cancel_after(self, seconds: Duration, reason: object = None) -> None:
@@ -56,11 +71,7 @@ class CancelToken:
 
     def raise_if_cancelled(self) -> None:
         """Raise what a stopped call would raise. Long attempts can call this between steps."""
-        if self._flag.state:
-            reason = self.reason
-            if isinstance(reason, BaseException):
-                raise reason.with_traceback(None)  # Or else it would grow with every raise.
-            raise Aborted(reason)
+        raise_if_set((self._flag,))
 
     def __del__(self) -> None:
         for parent in self._parents:

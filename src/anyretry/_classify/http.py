@@ -5,12 +5,11 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from anyretry._base.errors import Rejected
+from anyretry._base.errors import Rejected, underlying
 from anyretry._classify.verdict import NO_EFFECT, PERMANENT, TRANSIENT, Verdict
 
 _STATUSES = {408: NO_EFFECT, 429: NO_EFFECT, 502: TRANSIENT, 503: TRANSIENT, 504: TRANSIENT}
 _LONGEST_HEADER = 400
-_DEEPEST_CAUSE = 8
 
 
 def read(source: object, name: str) -> Any:
@@ -88,19 +87,22 @@ def retry_after(error_or_response: object) -> float | None:
     """Give the seconds that the server asked us to wait, or ``None``.
 
     Reads ``retry-after-ms``, ``x-amz-retry-after`` and ``Retry-After`` (a number or a date), from
-    the object itself or from the error that it was raised ``from``.
+    the object itself, its causes, or a group's members. Of several, the longest counts.
     """
-    source, depth = error_or_response, 0
+    source = error_or_response
     try:
-        while source is not None and depth < _DEEPEST_CAUSE:
-            if hasattr(source, "response") or hasattr(source, "headers") or hasattr(source, "resp"):
-                return _asked_for(source)
-            if isinstance(source, Rejected):
-                return source.retry_after
-            source, depth = getattr(source, "__cause__", None), depth + 1
+        if getattr(source, "__cause__", None) is None and type(source) is not ExceptionGroup:
+            return _hint_in(source)  # The usual case, which is worth keeping quick.
+        hints = [hint for hint in map(_hint_in, underlying(source)) if hint is not None]
+        return max(hints, default=None)
     except Exception:
-        pass
-    return None
+        return None
+
+
+def _hint_in(source: object) -> float | None:
+    if hasattr(source, "response") or hasattr(source, "headers") or hasattr(source, "resp"):
+        return _asked_for(source)
+    return source.retry_after if isinstance(source, Rejected) else None
 
 
 def _asked_for(source: object) -> float | None:

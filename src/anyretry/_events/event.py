@@ -1,6 +1,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
+from anyretry._classify.http import status_of
+
 EventKind: TypeAlias = Literal[
     "retry", "recovered", "gave_up", "rejected", "timeout", "hedge", "fallback", "state_change"
 ]
@@ -29,6 +31,13 @@ class Event:
     """Why a call gave up, or a breaker's new state."""
     instance: Any = field(default=None, repr=False)
     """A method's ``self``."""
+
+
+def http_status(event: Event) -> int | None:
+    if event.error is not None:
+        return status_of(event.error)
+    # A successful call's result is the user's data, which is not ours to look into.
+    return None if event.kind == "recovered" else status_of(event.result)
 
 
 def error_type(error: BaseException) -> str:

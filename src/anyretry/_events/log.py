@@ -2,8 +2,7 @@
 
 import logging
 
-from anyretry._classify.http import status_of
-from anyretry._events.event import Event, error_type
+from anyretry._events.event import Event, error_type, http_status
 
 logger = logging.getLogger("anyretry")
 
@@ -17,7 +16,7 @@ LEVELS = {  # By reason, or by kind for an event without one. The rest are INFO.
 _MESSAGES = {
     "retry": "attempt {attempt} failed with {outcome}; retrying in {delay:.3g} s",
     "recovered": "attempt {attempt} succeeded",
-    "gave_up": "gave up after attempt {attempt} ({reason}): {outcome}",
+    "gave_up": "gave up after attempt {attempt} ({reason}), on {outcome}",
     "rejected": "rejected with {outcome}",
     "timeout": "attempt {attempt} timed out",
     "hedge": "attempt {attempt} is slow; starting another copy",
@@ -38,8 +37,9 @@ def write(event: Event) -> None:
     if not logger.isEnabledFor(level):
         return
     error = None if event.error is None else error_type(event.error)
-    status = status_of(event.result if event.error is None else event.error)
-    outcome = (error or "an unwanted result") + (f" (HTTP {status})" if status else "")
+    status = http_status(event)
+    outcome = error or ("a cancel" if event.reason == "cancelled" else "an unwanted result")
+    outcome += f" (HTTP {status})" if status else ""
     fields = {
         "kind": event.kind,
         "name": event.name,

@@ -8,7 +8,14 @@ from typing_extensions import override
 from anyretry._base import checks
 from anyretry._base.checks import Duration
 from anyretry._base.clock import Clock, resolve
-from anyretry._base.errors import AttemptTimeout, CircuitOpen, Rejected, is_final
+from anyretry._base.errors import (
+    AttemptTimeout,
+    CircuitOpen,
+    Rejected,
+    is_final,
+    leaves,
+    underlying,
+)
 from anyretry._base.loops import hides_cancellation
 from anyretry._base.scope import attempt_number
 from anyretry._classify.http import status_of
@@ -87,7 +94,7 @@ class CircuitBreaker(Gate[Window | _Probe]):
         circuit = self._keeper.circuit
         if circuit.open_until is None:
             return "closed"
-        return "open" if circuit.open_for(self._clock.now()) else "half_open"
+        return "open" if circuit.stays_open_for(self._clock.now()) else "half_open"
 
     def force_open(self) -> None:
         """Open the circuit, and hold it open until :meth:`reset`."""
@@ -98,16 +105,18 @@ class CircuitBreaker(Gate[Window | _Probe]):
         self._keeper.take(partial(steps.reset, new_era=_new_id()))
 
     @override
-    def _open_for(self) -> float:
-        return self._keeper.circuit.open_for(self._clock.now())
+    def _stays_open_for(self) -> float:
+        return self._keeper.circuit.stays_open_for(self._clock.now())
 
     @override
     def _try_enter(self) -> Window | None:
-        return self._keeper.counts
+        keeper = self._keeper
+        return keeper.counts if keeper.has_caught_up else None
 
     @override
     def _enter(self, site: Site) -> Waits[Window | _Probe]:
-        if not self._open_for():
+        yield from self._keeper.catch_up()
+        if self.state == "half_open":
             probe = _new_id()
             admit = partial(steps.admit, probe=probe, probes=self.probes, open_for=self.open_for)
             try:
@@ -120,7 +129,7 @@ class CircuitBreaker(Gate[Window | _Probe]):
                 return _Probe(circuit.era, probe)
         if (counts := self._keeper.counts) is not None:
             return counts
-        seconds = self._open_for()
+        seconds = self._stays_open_for()
         if seconds == math.inf:
             raise CircuitOpen(f"{self._title(site)} is held open until reset()")
         if seconds:
@@ -160,10 +169,10 @@ class CircuitBreaker(Gate[Window | _Probe]):
 
     def _is_failure(self, error: BaseException, site: Site) -> bool | None:
         """Judge an error, or give None if it says nothing about the backend."""
+        parts = list(leaves(error)) if isinstance(error, ExceptionGroup) else [error]
         if (
             is_final(error)
-            or isinstance(error, Rejected)
-            or (isinstance(error, AttemptTimeout) and error.by_deadline)
+            or all(map(_says_nothing, parts))
             or (site.is_async and hides_cancellation(error))
         ):
             return None
@@ -171,7 +180,7 @@ class CircuitBreaker(Gate[Window | _Probe]):
             return self._failure_on.matches(error, attempt_number())
         return (
             is_transient(error)
-            or (status_of(error) or 0) >= 500
+            or any((status_of(link) or 0) >= 500 for link in underlying(error))
             or (site.policy is not None and site.policy._retry_on.matches(error, attempt_number()))
         )
 
@@ -190,6 +199,10 @@ class CircuitBreaker(Gate[Window | _Probe]):
     def _settle(self, probe: _Probe, failed: bool | None, site: Site) -> None:
         outcome = partial(steps.settle, era=probe.era, probe=probe.id, failed=failed)
         self._keeper.take(partial(outcome, probes=self.probes, open_for=self.open_for), site)
+
+
+def _says_nothing(error: BaseException) -> bool:
+    return isinstance(error, Rejected) or (isinstance(error, AttemptTimeout) and error.by_deadline)
 
 
 def _new_id() -> str:

@@ -16,7 +16,7 @@ class Circuit(NamedTuple):
     probes: tuple[tuple[str, float], ...] = ()  # Each running probe, and when it loses its place.
     passed: tuple[str, ...] = ()
 
-    def open_for(self, now: float) -> float:
+    def stays_open_for(self, now: float) -> float:
         return 0.0 if self.open_until is None else max(between(now, self.open_until), 0.0)
 
     def has_probe(self, probe: str) -> bool:
@@ -46,7 +46,7 @@ def reset(circuit: Circuit, now: float, *, new_era: str) -> Circuit:
 
 
 def admit(circuit: Circuit, now: float, *, probe: str, probes: int, open_for: float) -> Circuit:
-    if circuit.open_until is None or circuit.open_for(now) or circuit.has_probe(probe):
+    if circuit.open_until is None or circuit.stays_open_for(now) or circuit.has_probe(probe):
         return circuit
     running = tuple(entry for entry in circuit.probes if between(now, entry[1]) > 0)
     if len(running) + len(circuit.passed) >= probes:

@@ -5,7 +5,7 @@ from types import CoroutineType
 from typing import Any
 
 from anyretry._base import checks
-from anyretry._base.callables import STREAMS, Args, Function, Kind, kind_of, name_of
+from anyretry._base.callables import STREAMS, Args, Function, Kind, innermost, kind_of, name_of
 from anyretry._base.errors import Rejected, is_final, unawaited
 from anyretry._base.loops import hides_cancellation
 from anyretry._base.scope import attempt_number
@@ -38,7 +38,7 @@ def _with_fallback(handler: Function, on: Matcher, fn: Function) -> Function:
     if kind in STREAMS:
         raise cannot_honour("fallback", "a generator")
     cannot_await = f"{name_of(fn)} is sync, so its fallback handler cannot be async"
-    if kind_of(handler) is Kind.ASYNC and Kind.ASYNC not in (kind, kind_of(inspect.unwrap(fn))):
+    if kind_of(handler) is Kind.ASYNC and Kind.ASYNC not in (kind, kind_of(innermost(fn))):
         raise TypeError(cannot_await)
     site = Site(fn, kind is Kind.ASYNC)
 

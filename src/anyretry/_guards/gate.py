@@ -19,7 +19,7 @@ NO_VERDICT = GeneratorExit()  # How a call that was given up is reported. Never 
 
 
 class Gate(Guard, Generic[Ticket]):
-    """A state machine that never waits. Each ticket that it gives is handed back exactly once."""
+    """Subclasses hold the rules, and never wait. Each ticket is handed back exactly once."""
 
     _owns_the_call = False
 

@@ -1,6 +1,7 @@
 """What every guard has in common, and what it knows of the place where it is applied."""
 
 from collections.abc import Callable, Sequence
+from itertools import combinations
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from anyretry._base import checks
@@ -79,7 +80,7 @@ class Guard(Shared):
         super().__init__(**settings, name=name)
 
     def __call__(self, fn: F, /) -> F:
-        check_order([self, *_decorators_of(fn)])
+        check_order([self], fn)
         return decorate(fn, self._apply, f"@{type(self).__name__}(...)")  # type: ignore[no-any-return]
 
     def _apply(self, fn: Function) -> Function:
@@ -95,7 +96,7 @@ class Guard(Shared):
     def _check_inside(self, outer: "Guard") -> None:
         """Raise if this guard cannot do its job inside that one."""
 
-    def _open_for(self) -> float:
+    def _stays_open_for(self) -> float:
         """Give the seconds for which every call is sure to be rejected."""
         return 0.0
 
@@ -110,16 +111,12 @@ def cannot_honour(setting: str, form: str) -> TypeError:
     )
 
 
-def check_order(guards: Sequence[Guard]) -> None:
-    for position, inner in enumerate(guards):
-        for outer in guards[:position]:
-            inner._check_inside(outer)
-
-
-def _decorators_of(fn: object) -> list[Guard]:
-    guards = []
+def check_order(listed: Sequence[Guard], fn: object = None) -> None:
+    """Check guards, outermost first, along with any that already decorate `fn`."""
+    guards = list(listed)
     while isinstance(fn, Wrapper):
         if isinstance(guard := getattr(fn._self_build, "__self__", None), Guard):
             guards.append(guard)
         fn = fn.__wrapped__
-    return guards
+    for outer, inner in combinations(guards, 2):
+        inner._check_inside(outer)

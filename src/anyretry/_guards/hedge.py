@@ -6,13 +6,13 @@ from typing_extensions import override
 from anyretry._base import checks
 from anyretry._base.callables import Args, Function, Kwargs
 from anyretry._base.checks import Duration
-from anyretry._base.clock import REAL
 from anyretry._base.errors import Rejected
-from anyretry._base.flag import Flag
+from anyretry._base.flag import Flag, any_set
 from anyretry._base.loops import racers
-from anyretry._base.scope import cancelled_token, raise_if_cancelled, seconds_left
-from anyretry._base.spent import has_one_shot_argument
-from anyretry._base.waiting import FOREVER
+from anyretry._base.scope import cancel_flags, seconds_left
+from anyretry._base.sleeping import FOREVER, asleep
+from anyretry._base.spent import any_argument, is_one_shot
+from anyretry._base.token import raise_if_set
 from anyretry._guards.guard import Guard, Site
 
 
@@ -40,19 +40,19 @@ class Hedge(Guard):
             )
 
         async def hedged(*args: Any, **kwargs: Any) -> Any:
-            raise_if_cancelled()
+            raise_if_set(cancel_flags())
             race = _Race(partial(call, *args, **kwargs))
             try:
                 async with racers() as start:
                     start(race.entrant())
                     for _ in range(self.extra):
-                        await REAL.asleep(self.after, (race.over,))
+                        await asleep(self.after, (race.over,))
                         if race.over.state or not _may_add_copy(site, args, kwargs):
                             break
                         site.emit("hedge", self.name, args)
                         start(race.entrant())
                     while not race.over.state:
-                        await REAL.asleep(FOREVER, (race.over,))
+                        await asleep(FOREVER, (race.over,))
                 return race.outcome()
             finally:
                 race.errors.clear()  # Their tracebacks lead back to the race.
@@ -62,10 +62,10 @@ class Hedge(Guard):
 
 def _may_add_copy(site: Site, args: Args, kwargs: Kwargs) -> bool:
     policy = site.policy
-    if cancelled_token() or seconds_left() <= 0:
+    if any_set(cancel_flags()) or seconds_left() <= 0:
         return False
     trusted = policy is not None and policy.allow_spent_arguments
-    if not trusted and has_one_shot_argument(site.fn, args, kwargs):
+    if not trusted and any_argument(site.fn, args, kwargs, is_one_shot):
         return False
     return policy is None or policy.budget is None or policy.budget._withdraw()
 

@@ -7,6 +7,8 @@ from typing import TypeAlias
 from anyretry._base.clock import Clock
 from anyretry._base.flag import Flag
 from anyretry._base.forks import repair_after_fork
+from anyretry._events.event import Event
+from anyretry._events.listeners import publish
 from anyretry._guards.circuit import Circuit
 from anyretry._guards.guard import Site
 from anyretry._guards.store import Store
@@ -19,7 +21,7 @@ _LONGEST_JOURNAL = 1024  # After an outage of more steps than this, the store's 
 
 
 class Keeper:
-    """Takes each step at once, so that no call waits for a store or fails with one.
+    """Takes each step at once, so that a breaker works the same with its store down.
 
     The steps also go in a journal, which the store's thread replays on the shared circuit. Another
     worker may have got there first, so what comes of that replaces the circuit here.
@@ -30,16 +32,25 @@ class Keeper:
         self.circuit = Circuit()
         self.counts: Window | None = Window(window, clock.now())  # None unless it is closed.
         self._announced = "closed"
+        self._first_sync: Flag | None = None
         self._after_fork()
         repair_after_fork(self)
-        if store and name:
-            store._follow(name, self)
+        self._first_sync = store._follow(name, self) if store and name else None
+        self.has_caught_up = self._first_sync is None
 
     def _after_fork(self) -> None:
         self._lock = threading.RLock()
         self._journal: dict[Step, float] = {}
         self._proposed: list[Step] = []
+        if self._first_sync:  # It may have been pending in the parent's thread.
+            self._first_sync.set()
         self.circuit = self.circuit._replace(probes=())  # They run in the parent.
+
+    def catch_up(self) -> Waits[None]:
+        """Wait for the store's first word, so that a new worker respects an open circuit."""
+        if self._store and self._first_sync and not self.has_caught_up:
+            yield from self._store._wait_for(self._first_sync)
+            self.has_caught_up = True
 
     def take(self, step: Step, site: Site | None = None) -> Flag | None:
         """Take a step. If a store must hear of it, give a flag that is set once it has."""
@@ -100,6 +111,6 @@ class Keeper:
         if state is None:
             return
         if site is None:  # Not caused by a call, so only the breaker's own name can label it.
-            Site(None, False).emit("state_change", self._name or "CircuitBreaker", reason=state)
+            publish(Event("state_change", self._name or "CircuitBreaker", reason=state))
         else:
             site.emit("state_change", self._name, reason=state)

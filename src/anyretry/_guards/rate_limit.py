@@ -109,7 +109,7 @@ class RateLimit(Gate[float]):
         slot = self._clock.now() + seconds
         if seconds > 0:
             try:
-                yield Wait(seconds, clock=self._clock)
+                yield Wait(seconds, sleeper=self._clock)
             except BaseException:
                 with self._lock:
                     heapq.heappush(self._returned, slot)

@@ -29,8 +29,8 @@ class Store(ABC):
         """Ask for a rate limit's next slot. Give (granted, seconds to it), or None in an outage."""
 
     @abstractmethod
-    def _follow(self, name: str, replica: Replica) -> None:
-        """Keep a replica up to date for as long as it lives."""
+    def _follow(self, name: str, replica: Replica) -> Flag:
+        """Keep a replica up to date for as long as it lives, beginning with a `_sync`."""
 
     @abstractmethod
     def _sync(self, replica: Replica) -> Flag:

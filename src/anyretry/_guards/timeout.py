@@ -11,8 +11,9 @@ from anyretry._base.checks import Duration
 from anyretry._base.clock import REAL, deadline_in
 from anyretry._base.errors import AttemptTimeout
 from anyretry._base.loops import within
-from anyretry._base.scope import Frame, raise_if_cancelled
-from anyretry._base.waiting import wait
+from anyretry._base.scope import Frame, cancel_flags
+from anyretry._base.sleeping import sleep
+from anyretry._base.token import raise_if_set
 from anyretry._base.workers import WORKERS
 from anyretry._guards.bulkhead import Bulkhead
 from anyretry._guards.gate import hidden_coroutine
@@ -72,11 +73,11 @@ class Timeout(Guard):
             return result
 
         def abandoning(*args: Any, **kwargs: Any) -> Any:
-            raise_if_cancelled()
+            raise_if_set(cancel_flags())
             seconds = patience(self.seconds)
             outcome, context = _Outcome(), contextvars.copy_context()
             done = WORKERS.start(partial(context.run, outcome.capture, cooperative, args, kwargs))
-            wait(seconds, (done,))
+            sleep(seconds, (done,))
             if done.state:
                 return outcome.unwrap()
             raise self._timed_out(seconds, site, args)
@@ -94,12 +95,12 @@ class Timeout(Guard):
         by_deadline = seconds < self.seconds
         when = "at the deadline, after" if by_deadline else "after"
         error = AttemptTimeout(f"{self._title(site)} gave up on an attempt {when} {seconds:.3g} s")
-        error.by_deadline = by_deadline
+        error.by_deadline, error.still_running = by_deadline, not site.is_async
         site.emit("timeout", self.name, args, error)
         return error
 
     def _open_frame(self, site: Site) -> Frame:
-        raise_if_cancelled()
+        raise_if_set(cancel_flags())
         return Frame(deadline=deadline_in(self.seconds, REAL, in_loop=site.is_async))
 
 

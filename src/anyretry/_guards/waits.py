@@ -1,12 +1,13 @@
-"""Waits as values. A guard yields them and never waits itself; these two loops do."""
+"""Waits as values. A guard's rules yield them, and only the two loops here really wait."""
 
 from collections.abc import Generator
 from contextlib import closing
 from typing import NamedTuple, TypeAlias, TypeVar
 
-from anyretry._base.clock import REAL, Clock
+from anyretry._base.clock import REAL, Sleeper
 from anyretry._base.flag import Flag
-from anyretry._base.scope import cancel_flags, raise_if_cancelled, seconds_left
+from anyretry._base.scope import cancel_flags, seconds_left
+from anyretry._base.token import raise_if_set
 
 T = TypeVar("T")
 
@@ -14,7 +15,7 @@ T = TypeVar("T")
 class Wait(NamedTuple):
     seconds: float
     unless: tuple[Flag, ...] = ()
-    clock: Clock = REAL
+    sleeper: Sleeper = REAL
 
 
 # A wait that is cancelled closes the generator, whose clean-up gives back what it had reserved.
@@ -28,22 +29,24 @@ def patience(max_wait: float | None) -> float:
 
 
 def wait_through(waits: Waits[T]) -> T:
+    cancels = cancel_flags()
     with closing(waits):
         while True:
-            raise_if_cancelled()
+            raise_if_set(cancels)
             try:
-                seconds, flags, clock = next(waits)
+                seconds, flags, sleeper = next(waits)
             except StopIteration as done:
                 return done.value  # type: ignore[no-any-return]
-            clock.sleep(seconds, flags + cancel_flags())
+            sleeper.sleep(seconds, flags + cancels)
 
 
 async def await_through(waits: Waits[T]) -> T:
+    cancels = cancel_flags()
     with closing(waits):
         while True:
-            raise_if_cancelled()
+            raise_if_set(cancels)
             try:
-                seconds, flags, clock = next(waits)
+                seconds, flags, sleeper = next(waits)
             except StopIteration as done:
                 return done.value  # type: ignore[no-any-return]
-            await clock.asleep(seconds, flags + cancel_flags())
+            await sleeper.asleep(seconds, flags + cancels)

@@ -4,8 +4,17 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from anyretry._base.callables import STREAMS, Args, Function, Kind, Kwargs, kind_of, name_of
-from anyretry._base.errors import final
+from anyretry._base.callables import (
+    STREAMS,
+    Args,
+    Function,
+    Kind,
+    Kwargs,
+    innermost,
+    kind_of,
+    name_of,
+)
+from anyretry._base.errors import mark_final
 from anyretry._retry.calls import async_retried, retried
 from anyretry._retry.prepare import check_fits
 from anyretry._retry.run import CANNOT_AWAIT_HOOK, Run
@@ -22,7 +31,7 @@ def apply(policy: Settings, fn: Function, resume: Resume | None = None) -> Funct
         return _stream(lambda args: policy, fn, kind, resume)
     if kind is Kind.ASYNC:
         return async_retried(policy, fn, fn)
-    if policy.before_retry is not None and kind_of(inspect.unwrap(fn)) is not Kind.ASYNC:
+    if policy.before_retry is not None and kind_of(innermost(fn)) is not Kind.ASYNC:
         check_sync_hook(policy)
     return retried(policy, fn)
 
@@ -50,7 +59,7 @@ def apply_awaiting(policy: Settings, fn: Function) -> Function:
     def attempt(*args: Any, **kwargs: Any) -> Any:
         if inspect.isawaitable(result := fn(*args, **kwargs)):
             return result
-        raise final(TypeError(f"{name_of(fn)} returned nothing to await; use call, not acall"))
+        raise mark_final(TypeError(f"{name_of(fn)} returned nothing to await; use call, not acall"))
 
     return async_retried(policy, fn, fn if _checked_kind(fn) is Kind.ASYNC else attempt)
 

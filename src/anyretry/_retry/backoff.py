@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from anyretry._base import checks
 from anyretry._base.errors import Rejected
-from anyretry._base.waiting import FOREVER
+from anyretry._base.sleeping import FOREVER
 from anyretry._retry.settings import Settings
 
 

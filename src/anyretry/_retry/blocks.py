@@ -4,7 +4,6 @@ from types import CodeType, TracebackType
 from typing import Self
 
 from anyretry._base.callables import name_of
-from anyretry._base.errors import Rejected
 from anyretry._events.log import logger, printable
 from anyretry._guards.gate import Permits
 from anyretry._guards.guard import Site
@@ -32,8 +31,8 @@ class Attempt:
         if permits := self._begin():
             try:
                 permits.begin()
-            except BaseException as error:
-                self._refused(error)
+            except BaseException as error:  # `with` cannot skip its body, so this ends the loop.
+                self._run.give_up(error)
                 raise
         return self
 
@@ -44,7 +43,7 @@ class Attempt:
             try:
                 await permits.abegin()
             except BaseException as error:
-                self._refused(error)
+                self._run.give_up(error)
                 raise
         return self
 
@@ -59,10 +58,6 @@ class Attempt:
                 run.policy.guards, Site(run.fn, run.is_async, run.policy), (), {}
             )
         return self._permits
-
-    def _refused(self, error: BaseException) -> None:
-        # A `with` statement cannot skip its body, so a rejection has to end the loop.
-        self._run.failed(error, may_retry=not isinstance(error, Rejected))
 
     def __exit__(
         self,

@@ -18,7 +18,7 @@ from anyretry._retry.settings import Settings
 
 def retried(policy: Settings, fn: Function) -> Function:
     attempt = _guarded(policy, fn, fn, False) if policy.guards else fn
-    needs_run = not policy._is_light
+    needs_run = policy._needs_run
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if needs_run or ((alarms := current_frame().alarms) and any(alarms)):
@@ -41,7 +41,7 @@ def retried(policy: Settings, fn: Function) -> Function:
 def async_retried(policy: Settings, fn: Function, attempt: Function) -> Function:
     """Retry `attempt`, which stands for `fn`."""
     attempt = _guarded(policy, fn, attempt, True) if policy.guards else attempt
-    needs_run = not policy._is_light
+    needs_run = policy._needs_run
 
     async def call(*args: Any, **kwargs: Any) -> Any:
         if needs_run or ((alarms := current_frame().alarms) and any(alarms)):

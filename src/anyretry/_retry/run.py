@@ -6,10 +6,11 @@ from typing import Any
 from anyretry._base import scope
 from anyretry._base.callables import Args, Kwargs, instance_of, name_of
 from anyretry._base.clock import Deadline, deadline_in
-from anyretry._base.errors import Rejected, is_final, unawaited
+from anyretry._base.errors import AttemptTimeout, Rejected, is_final, unawaited
+from anyretry._base.flag import Flag, any_set
 from anyretry._base.loops import cancel_requests, hides_cancellation
-from anyretry._base.spent import has_spent_argument
-from anyretry._base.token import CancelToken
+from anyretry._base.spent import any_argument, is_one_shot, is_spent
+from anyretry._base.token import raise_if_set
 from anyretry._events.event import Event, EventKind
 from anyretry._events.listeners import is_heard, publish
 from anyretry._retry import backoff
@@ -22,7 +23,7 @@ class Run:
     """A driver calls `begin`, makes an attempt, reports it, and sleeps if told to go on."""
 
     __slots__ = (
-        *("_backoff", "_cancel_requests", "_deadline", "_frame", "_unpaid", "_waited"),
+        *("_backoff", "_cancel_requests", "_cancels", "_deadline", "_frame", "_unpaid", "_waited"),
         *("args", "attempt", "delay", "fn", "is_async", "kwargs", "policy", "repair_for"),
     )
 
@@ -37,6 +38,7 @@ class Run:
         self.delay: float | None = None  # The sleep before the next attempt, if one is planned.
         self.repair_for: Event | None = None  # All that holds an error through that sleep.
         self._frame: scope.Frame | None = None
+        self._cancels: tuple[Flag, ...] = ()  # What ends that sleep early.
         self._cancel_requests = 0
         self._unpaid = True  # Until the budget has heard of the first attempt.
         self.restart()
@@ -52,26 +54,25 @@ class Run:
 
     def sleep(self) -> Any:
         """Sleep for `delay`, or until a token is cancelled. In an async run, await the result."""
-        policy, flags = self.policy, scope.cancel_flags()
-        if policy.cancel is not None:
-            flags += (policy.cancel._flag,)
-        sleep = policy._clock.asleep if self.is_async else policy._clock.sleep
-        return sleep(self.delay or 0.0, flags)
+        clock = self.policy._clock
+        return (clock.asleep if self.is_async else clock.sleep)(self.delay or 0.0, self._cancels)
 
     def begin(self) -> None:
-        """Start an attempt, unless a token forbids it."""
+        """Start the planned attempt, or go back into the current one, unless a token forbids it."""
         cancel, outer = self.policy.cancel, scope.current_frame()
-        if (outer.cancels or cancel) and (token := self._cancelled_token()):
-            if self.delay is not None:
-                self._emit("gave_up", reason="cancelled")
-            token.raise_if_cancelled()
         if self.delay is not None:
+            if self._cancels and any_set(self._cancels):
+                self._emit("gave_up", reason="cancelled")
+                raise_if_set(self._cancels)
             self.attempt += 1
             self._waited += self.delay
             self.delay = None
-        elif self._unpaid and (budget := self.policy.budget):
-            self._unpaid = False
-            budget._deposit()
+        else:
+            if cancel or outer.cancels:
+                raise_if_set(self._cancel_flags())
+            if self._unpaid and (budget := self.policy.budget):
+                self._unpaid = False
+                budget._deposit()
         if self.attempt > 1 or cancel or self._deadline or outer.alarms:
             self._frame = scope.Frame(self.attempt, cancel, self._deadline)
 
@@ -106,37 +107,46 @@ class Run:
         """Report a result, and tell whether to try again."""
         if self.policy.retry_on_result is not None and self.policy.retry_on_result(result):
             self.end()
-            return self._plan(None, result)
+            return self.plan(None, result)
         self.succeeded(result)
         return False
 
-    def failed(self, error: BaseException, *, may_retry: bool = True) -> bool:
+    def failed(self, error: BaseException) -> bool:
         """Report an error, and tell whether to try again."""
+        return self.is_retryable(error) and self.plan(error, None)
+
+    def is_retryable(self, error: BaseException) -> bool:
+        """The first half of `failed`: end the attempt, and give up if the error itself says to."""
         self.end()
         if is_final(error):
             return False
         if self.is_async and self._task_was_cancelled(error):
-            reason = "cancelled"
-        elif may_retry and self.policy._retry_on.matches(error, self.attempt):
-            return self._plan(error, None)
+            self._emit("gave_up", error, reason="cancelled")
+        elif self.policy._retry_on.matches(error, self.attempt):
+            return True
         else:
-            reason = "rejected" if isinstance(error, Rejected) else "permanent"
-        self._emit("gave_up", error, reason=reason)
+            self.give_up(error)
         return False
+
+    def give_up(self, error: BaseException) -> None:
+        self.end()
+        if not is_final(error):
+            reason = "rejected" if isinstance(error, Rejected) else "permanent"
+            self._emit("gave_up", error, reason=reason)
 
     def _task_was_cancelled(self, error: BaseException) -> bool:
         earlier, self._cancel_requests = self._cancel_requests, cancel_requests()
         return hides_cancellation(error, earlier)
 
-    def _plan(self, error: BaseException | None, result: object) -> bool:
+    def plan(self, error: BaseException | None, result: object) -> bool:
         """Decide on a retryable outcome, and announce the decision."""
         objection = self._objection(result if error is None else error)
         if objection is None:
             self.repair_for = self._emit("retry", error, result)
             return True
         self._emit("gave_up", error, result, objection)
-        if objection == "cancelled" and (token := self._cancelled_token()):
-            token.raise_if_cancelled()
+        if objection == "cancelled":
+            raise_if_set(self._cancels)
         return False
 
     def _objection(self, outcome: object) -> str | None:
@@ -146,7 +156,8 @@ class Run:
         allowances = scope.allowances() if scoped else ()
         if self.attempt == policy.attempts or (allowances and scope.any_empty(allowances)):
             return "exhausted"
-        if (scoped or policy.cancel) and self._cancelled_token():
+        self._cancels = self._cancel_flags() if scoped or policy.cancel else ()
+        if self._cancels and any_set(self._cancels):
             return "cancelled"
         hint = backoff.hinted(policy, outcome)
         if hint > policy.max_delay:
@@ -157,10 +168,15 @@ class Run:
         if (scoped or self._deadline) and delay > scope.seconds_left(self._deadline):
             return "deadline"
         for guard in policy.guards:
-            if guard._open_for() > delay:
+            if guard._stays_open_for() > delay:
                 return "circuit_open"
-        if not policy.allow_spent_arguments and has_spent_argument(self.fn, self.args, self.kwargs):
-            return "spent_argument"
+        if not policy.allow_spent_arguments:
+            # An abandoned attempt may yet read an argument that is still whole.
+            abandoned = type(outcome) is AttemptTimeout and outcome.still_running
+            if any_argument(
+                self.fn, self.args, self.kwargs, is_one_shot if abandoned else is_spent
+            ):
+                return "spent_argument"
         if allowances and not scope.spend_retry(allowances):
             return "exhausted"  # Another call took the last one meanwhile.
         if policy.budget is not None and not policy.budget._withdraw():
@@ -169,9 +185,9 @@ class Run:
         self.delay = delay
         return None
 
-    def _cancelled_token(self) -> CancelToken | None:
+    def _cancel_flags(self) -> tuple[Flag, ...]:
         own = self.policy.cancel
-        return own if own is not None and own.cancelled else scope.cancelled_token()
+        return scope.cancel_flags() if own is None else (own._flag, *scope.cancel_flags())
 
     def _emit(
         self,

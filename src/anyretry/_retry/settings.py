@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias
 
 from typing_extensions import TypedDict, Unpack
 
@@ -19,7 +19,6 @@ from anyretry._events.listeners import Observer
 from anyretry._guards.budget import RetryBudget
 from anyretry._guards.guard import Guard, check_order
 
-S = TypeVar("S", bound="Settings")
 Jitter: TypeAlias = Literal["full", "equal", "decorrelated", "none"]
 JITTERS = ("full", "equal", "decorrelated", "none")
 _NEED_A_RUN = ("budget", "cancel", "max_time", "retry_on_result")  # Even on a first-try success.
@@ -77,24 +76,30 @@ class Settings:
         _given: ClassVar[dict[str, Any]]
         _retry_on: ClassVar[Matcher]
         _clock: ClassVar[Clock]
-        _is_light: ClassVar[bool]
+        _needs_run: ClassVar[bool]
 
     def __init__(self, **settings: Unpack[Given]) -> None:
-        given = {name: check_setting(name, value) for name, value in settings.items()}
+        self._assign({}, settings, None)
+
+    def replace(self, **settings: Unpack[Given]) -> Self:
+        """Return a copy with these settings changed."""
+        copy = object.__new__(type(self))
+        copy._assign(self._given, settings, None if "retry_on" in settings else self._retry_on)
+        return copy
+
+    def _assign(self, checked: dict[str, Any], new: Given, retry_on: Matcher | None) -> None:
+        given = checked | {name: check_setting(name, value) for name, value in new.items()}
         values = _DEFAULTS | given
         if "base_delay" not in given:
             values["base_delay"] = min(values["base_delay"], values["max_delay"])
         _check_together(values)
-        values["_given"] = given
-        values["_retry_on"] = Matcher("retry_on", values["retry_on"])
-        values["_clock"] = clock.resolve(values["clock"])
-        values["_is_light"] = all(values[name] is None for name in _NEED_A_RUN)
-        for name, value in values.items():
-            object.__setattr__(self, name, value)
-
-    def replace(self, **settings: Unpack[Given]) -> Self:
-        """Return a copy with these settings changed."""
-        return _rebuild(type(self), self._given | settings)
+        vars(self).update(
+            values,
+            _given=given,
+            _retry_on=retry_on or Matcher("retry_on", values["retry_on"]),
+            _clock=clock.resolve(values["clock"]),
+            _needs_run=any(values[name] is not None for name in _NEED_A_RUN),
+        )
 
     def __repr__(self) -> str:
         # A function's name only: the repr of a partial or a bound method may hold a secret.
@@ -105,7 +110,7 @@ class Settings:
         return _rebuild, (type(self), self._given)
 
 
-def _rebuild(cls: type[S], given: dict[str, Any]) -> S:
+def _rebuild(cls: type[Settings], given: dict[str, Any]) -> Settings:
     return cls(**given)
 
 

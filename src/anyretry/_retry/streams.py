@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from anyretry._base.callables import Args, Function, Kwargs, name_of
-from anyretry._base.errors import is_final
 from anyretry._guards.gate import Permits
 from anyretry._guards.guard import Site
 from anyretry._retry.prepare import aprepare, prepare
@@ -49,15 +48,19 @@ class Stream:
         run = self._run
         if self._permits:
             self._permits.release(error)
-        if self._has_progressed:
-            if self._resume is None or is_final(error):
-                return False
-            self._has_progressed = False
-            changes = self._resume(last_item)
-            self.args, self.kwargs = _replace_arguments(run.fn, self.args, self.kwargs, changes)
-            run.args, run.kwargs = self.args, self.kwargs
-            run.restart()
-        return run.failed(error)
+        if not self._has_progressed:
+            return run.failed(error)
+        if self._resume is None:
+            return False
+        self._has_progressed = False
+        run.restart()
+        if not run.is_retryable(error):
+            return False
+        # Before the decision, since a spent argument that `resume` replaces is no obstacle.
+        changes = self._resume(last_item)
+        self.args, self.kwargs = _replace_arguments(run.fn, self.args, self.kwargs, changes)
+        run.args, run.kwargs = self.args, self.kwargs
+        return run.plan(error, None)
 
     def close(self) -> None:
         if self._permits:

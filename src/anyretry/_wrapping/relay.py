@@ -1,6 +1,7 @@
 """Generators that pass on another generator's items, and start it again if told to."""
 
-from collections.abc import AsyncGenerator, Callable, Generator
+import sys
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from typing import Any, Protocol
 
 from anyretry._base.callables import Args, Function, Kind, Kwargs
@@ -68,7 +69,7 @@ def relay(fn: Function, kind: Kind, start: Callable[[Args, Kwargs], Course]) -> 
                 await course.abegin()
                 try:
                     source = fn(*course.args, **course.kwargs)
-                    item = await anext(source)
+                    item = await _first_step(source)
                     course.progressed()
                     while True:
                         try:
@@ -93,3 +94,13 @@ def relay(fn: Function, kind: Kind, start: Callable[[Args, Kwargs], Course]) -> 
             course.close()
 
     return stream if kind is Kind.GENERATOR else async_stream
+
+
+def _first_step(source: AsyncGenerator[Any, Any]) -> Awaitable[Any]:
+    """Start a generator unknown to the event loop, which would race its relay to close it."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(None, lambda generator: None)
+    try:
+        return anext(source)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)

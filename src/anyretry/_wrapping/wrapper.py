@@ -53,7 +53,8 @@ class Wrapper(wrapt.FunctionWrapper):  # type: ignore[type-arg]
     __slots__ = ("__call__",)
 
     def __init__(self, target: Any, build: Build, call: Function) -> None:
-        update_wrapper(call, target, updated=())
+        if isinstance(target, FunctionType | MethodType):
+            update_wrapper(call, target, updated=())
         call.__qualname__ = name_of(target)
         super().__init__(target, lambda _target, _instance, args, kwargs: call(*args, **kwargs))
         vars(Wrapper)["__call__"].__set__(self, call)  # Past the proxy, to the slot.
@@ -96,7 +97,15 @@ class Wrapper(wrapt.FunctionWrapper):  # type: ignore[type-arg]
         return self._self_forwarder().__closure__
 
     def _self_forwarder(self) -> Function:
-        return forwarder(kind_of(self.__call__), wrap, (self.__wrapped__, self._self_build))
+        return forwarder(
+            kind_of(self.__call__), _rewrap, (self, self.__wrapped__, self._self_build)
+        )
+
+
+def _rewrap(stand_in: Any, target: Any, build: Build) -> Wrapper:
+    """Run on loading. `stand_in` is the plain function that cloudpickle made of a wrapper."""
+    stand_in.__wrapped__ = target  # Which gives it the original's signature.
+    return wrap(target, build)
 
 
 class PlainWrapper(Wrapper):

@@ -57,7 +57,6 @@ class Courier:
     def follow(self, key: str, replica: Replica) -> None:
         with self._lock:
             self._replicas[replica] = key
-        self.submit(replica)
 
     def submit(self, subject: Script | Replica) -> Request:
         request = Request(subject)

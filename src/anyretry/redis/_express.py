@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from anyretry._base.clock import Clock
+from anyretry._base.clock import Sleeper
 from anyretry._base.flag import Flag
 from anyretry._base.loops import within
 from anyretry._guards.waits import Wait, Waits
@@ -22,8 +22,8 @@ _LONGEST_WAIT = 0.05  # Short, since no token can end this wait.
 _NUMBER = re.compile(rb":(-?\d+)\r\n")
 
 
-class ExpressLine(Clock):
-    """As a clock, it sleeps until the reply is there."""
+class ExpressLine(Sleeper):
+    """Its sleeps end when the reply is there."""
 
     def __init__(self, connection: Any) -> None:
         connection.connect()
@@ -41,7 +41,7 @@ class ExpressLine(Clock):
         reply = None
         try:
             self._socket.sendall(script.packed())
-            yield Wait(_LONGEST_WAIT, clock=self)
+            yield Wait(_LONGEST_WAIT, sleeper=self)
             reply = _NUMBER.fullmatch(self._socket.recv(64))
         except OSError:
             pass

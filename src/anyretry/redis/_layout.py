@@ -91,8 +91,12 @@ def dump(circuit: Circuit) -> str:
 
 
 def load(text: str) -> Circuit | None:
-    if not text:
+    """Read a circuit. Junk counts as nothing, so that one key cannot take the whole store down."""
+    try:
+        fields = json.loads(text)
+        until = math.inf if fields["open_until"] == "forced" else fields["open_until"]
+        return Circuit(
+            fields["era"], until, tuple(fields["probes"].items()), tuple(fields["passed"])
+        )
+    except (KeyError, TypeError, ValueError):
         return None
-    fields = json.loads(text)
-    until = math.inf if fields["open_until"] == "forced" else fields["open_until"]
-    return Circuit(fields["era"], until, tuple(fields["probes"].items()), tuple(fields["passed"]))

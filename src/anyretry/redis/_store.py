@@ -1,6 +1,6 @@
 import re
 import weakref
-from functools import partial
+from functools import lru_cache
 from typing import Any, Self
 
 from typing_extensions import override
@@ -54,7 +54,7 @@ class RedisStore(Store):
         return f"RedisStore({self._address!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(type(self), prefix=self.prefix), (self._url, self.sync_every)
+        return _unpickled, (self._url, self.sync_every, self.prefix)
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
@@ -74,8 +74,9 @@ class RedisStore(Store):
         return None if reply is None else layout.read_reservation(reply)
 
     @override
-    def _follow(self, name: str, replica: Replica) -> None:
+    def _follow(self, name: str, replica: Replica) -> Flag:
         self._courier.follow(layout.key(self.prefix, "circuit", name), replica)
+        return self._sync(replica)
 
     @override
     def _sync(self, replica: Replica) -> Flag:
@@ -88,3 +89,9 @@ class RedisStore(Store):
             yield Wait(seconds, (answered,))
             if not answered.state and seconds == _LONGEST_WAIT:
                 self._courier.report_outage("no answer")
+
+
+@lru_cache(maxsize=16)
+def _unpickled(url: str, sync_every: float, prefix: str) -> RedisStore:
+    """Give a process one store, however many of its tasks arrive with a copy."""
+    return RedisStore(url, sync_every, prefix=prefix)

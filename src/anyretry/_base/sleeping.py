@@ -1,4 +1,4 @@
-"""The two ways to wait. Each returns when the time is up or any of the flags is set."""
+"""The two ways to sleep. Each returns when the time is up or any of the flags is set."""
 
 import asyncio
 import threading
@@ -13,7 +13,7 @@ FOREVER = 1e9  # Thirty years. The system's timers overflow not far beyond it.
 _SIGNAL_CHECK = 0.05
 
 
-def wait(seconds: float, flags: Sequence[Flag] = ()) -> None:
+def sleep(seconds: float, flags: Sequence[Flag] = ()) -> None:
     if not seconds:
         return
     seconds = min(seconds, FOREVER)
@@ -37,12 +37,12 @@ def wait(seconds: float, flags: Sequence[Flag] = ()) -> None:
         _unwatch(flags, wake)
 
 
-async def await_(seconds: float, flags: Sequence[Flag] = ()) -> None:
-    """Wait in a task. This always yields, so that a loop of retries cannot starve the others."""
+async def asleep(seconds: float, flags: Sequence[Flag] = ()) -> None:
+    """Sleep in a task. This always yields, so that a loop of retries cannot starve the others."""
     seconds = min(seconds, FOREVER)
     task = asyncio_task()
     if task is None:
-        return await _await_in_anyio(seconds, flags)
+        return await _sleep_in_anyio(seconds, flags)
     if not seconds:
         return await asyncio.sleep(0)
     # A bare future takes half the memory of a cancel scope, and a crowd of them wakes far sooner.
@@ -58,18 +58,18 @@ async def await_(seconds: float, flags: Sequence[Flag] = ()) -> None:
         _unwatch(flags, wake)
 
 
-async def _await_in_anyio(seconds: float, flags: Sequence[Flag]) -> None:
+async def _sleep_in_anyio(seconds: float, flags: Sequence[Flag]) -> None:
     import anyio
 
     if not flags:
         return await anyio.sleep(seconds)
-    with anyio.CancelScope() as sleep:
+    with anyio.CancelScope() as scope:
         try:
-            if _watch(flags, sleep.cancel, _current_loop()):
-                sleep.cancel()
+            if _watch(flags, scope.cancel, _current_loop()):
+                scope.cancel()
             await anyio.sleep(seconds)
         finally:
-            _unwatch(flags, sleep.cancel)
+            _unwatch(flags, scope.cancel)
 
 
 def _current_loop() -> Loop:

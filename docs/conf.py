@@ -1,0 +1,12 @@
+project = "anyretry"
+copyright = "The anyretry contributors"
+extensions = ["myst_parser", "sphinx.ext.autodoc"]
+exclude_patterns = ["_build", "figures/*.md"]
+html_theme = "furo"
+html_title = "anyretry"
+html_static_path = ["static"]
+html_css_files = ["tables.css"]
+myst_heading_anchors = 3
+autodoc_member_order = "bysource"
+autodoc_typehints = "none"
+autodoc_preserve_defaults = True

@@ -1,0 +1,128 @@
+"""Crowds of waiting calls, a million calls in a row, and the most that one Redis serves."""
+
+import asyncio
+import csv
+import gc
+import io
+import subprocess
+import time
+import tracemalloc
+from contextlib import suppress
+
+import anyio
+
+from anyretry import (
+    Aborted,
+    Bulkhead,
+    CancelToken,
+    CircuitBreaker,
+    RateLimit,
+    RetryBudget,
+    retrying,
+    scope,
+)
+from anyretry.redis import RedisStore
+from anyretry.redis import _layout as layout
+from examples import servers
+
+WAITS = {
+    "backoff": lambda: {"base_delay": 3600, "max_delay": 3600, "jitter": "none"},
+    "RateLimit": lambda: {"attempts": 1, "guards": [RateLimit(1, per=3600)]},
+    "Bulkhead": lambda: {"guards": [Bulkhead(1, max_wait=None)]},
+}
+
+
+async def crowd(wait, size):
+    """Give the microseconds to park and to wake each call, and its bytes if they are traced."""
+    token, ended = CancelToken(), []
+
+    @retrying(cancel=token, **WAITS[wait]())
+    async def call():
+        if wait == "Bulkhead":
+            await woken.wait()
+        raise ConnectionError
+
+    async def task():
+        try:
+            await call()
+        except (Aborted, ConnectionError):
+            ended.append(None)
+
+    woken = anyio.Event()
+    async with anyio.create_task_group() as group:
+        start = time.perf_counter()
+        for _ in range(size):
+            group.start_soon(task)
+        while len(token._flag.sleepers) + len(token._flag.children) < size - 1:
+            await anyio.sleep(0)
+        parked, used = time.perf_counter(), tracemalloc.get_traced_memory()[0]
+        token.cancel()
+        woken.set()
+        while len(ended) < size:
+            await anyio.sleep(0)
+        done = time.perf_counter()
+    return (parked - start) / size * 1e6, (done - parked) / size * 1e6, used / size
+
+
+def crowds():
+    yield "| Waiting in | Runtime | Calls | To start waiting | To wake | Memory |"
+    yield "|---|---|--:|--:|--:|--:|"
+    for wait in WAITS:
+        for backend in "asyncio", "trio":
+            for size in 10_000, 100_000:
+                gc.collect()
+                park, wake, _ = anyio.run(crowd, wait, size, backend=backend)
+                tracemalloc.start()
+                _, _, used = anyio.run(crowd, wait, size, backend=backend)
+                tracemalloc.stop()
+                figures = f"{park:.0f} µs | {wake:.0f} µs | {used:,.0f} B"
+                yield f"| {wait} | {backend} | {size:,} | {figures} |"
+
+
+def a_million_calls():
+    token = CancelToken()
+    guards = [CircuitBreaker(window=1), RateLimit(1e9, burst=1000), Bulkhead(5)]
+
+    @retrying(base_delay=0, cancel=token, guards=guards, budget=RetryBudget(window=1))
+    def call(n):
+        if n % 20 == 0:
+            raise ConnectionError
+
+    tracemalloc.start()
+    memory = []
+    for _ in range(10):
+        for n in range(100_000):
+            with suppress(ConnectionError), scope(cancel=CancelToken(token)):
+                call(n)
+        memory.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    yield ""
+    yield "Through one policy, token, budget and three guards, with one call in twenty failing,"
+    yield f"{memory[0]:,} B were in use after 100,000 calls, and {memory[-1]:,} B after a million."
+
+
+def one_redis():
+    if not servers.find("redis-server"):
+        return
+    with servers.Redis() as server, RedisStore(server.url) as store:
+        call, calls = RateLimit(1e9, burst=10**9, name="bench", store=store)(asyncio.sleep), 50_000
+
+        async def task():
+            for _ in range(calls // 100):
+                await call(0)
+
+        async def tasks():
+            await asyncio.gather(*[task() for _ in range(100)])
+
+        start = time.perf_counter()
+        asyncio.run(tasks())
+        seconds = time.perf_counter() - start
+
+        script = layout.reserve("bench", 1e-9, 1, 0)
+        command = ["EVAL", script.source, "1", script.key, *script.args]
+        options = ["-p", str(server.port), "-n", "200000", "--csv"]
+        report = subprocess.check_output(["redis-benchmark", *options, *command], text=True)
+        served = float(list(csv.reader(io.StringIO(report)))[-1][1])
+    yield f"One worker with 100 asyncio tasks made {calls / seconds:,.0f} limited calls a second."
+    yield f"Under `redis-benchmark` with 50 connections, one server ran the script {served:,.0f}"
+    yield "times a second."

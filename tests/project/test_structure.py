@@ -1,0 +1,37 @@
+import ast
+import dataclasses
+
+import pytest
+
+import anyretry
+from anyretry._retry.settings import Given
+from tests.support.processes import ROOT
+
+SOURCE = ROOT / "src" / "anyretry"
+LAYERS = ["_base", "_classify", "_events", "_wrapping", "_guards", "_retry", "_api"]
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_point_one_way(layer):
+    imported = {
+        (node.module + ".").split(".")[1]
+        for path in (SOURCE / layer).glob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("anyretry")
+    }
+    assert imported
+    assert imported <= set(LAYERS[: LAYERS.index(layer) + 1])
+
+
+def test_every_public_name_exists_and_is_in_the_reference():
+    reference = (ROOT / "docs" / "reference.md").read_text().split()
+    for name in anyretry.__all__:
+        assert getattr(anyretry, name).__doc__
+        assert name in reference
+
+
+def test_every_setting_is_typed_checked_and_documented():
+    defaults = {field.name: field.default for field in dataclasses.fields(anyretry.Policy)}
+    assert anyretry.Policy(**defaults) == anyretry.Policy()
+    assert list(defaults) == list(Given.__annotations__)
+    assert all(f":param {name}:" in anyretry.Policy.__doc__ for name in defaults)
