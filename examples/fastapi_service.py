@@ -49,7 +49,7 @@ class RequestLimits:
 
 # -- end
 
-DEADLINE = 1.5
+DEADLINE = 2
 hits = []
 
 
@@ -65,7 +65,8 @@ class DeadBackend(servers.Handler):
 def make_app(backend):
     layer = retrying(Policy(base_delay=0.01))
     app = FastAPI()
-    app.add_middleware(RequestLimits, max_time=DEADLINE, total_retries=2)
+    # A little of the deadline is kept back, to answer in.
+    app.add_middleware(RequestLimits, max_time=DEADLINE - 0.25, total_retries=2)
     app.add_exception_handler(httpx.HTTPError, lambda request, error: Response(status_code=502))
 
     @layer

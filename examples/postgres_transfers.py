@@ -37,6 +37,7 @@ class Ledger:
 # -- end
 
 WORKERS, TRANSFERS, ACCOUNTS = 6, 40, 3
+FAULTS = {"DeadlockDetected", "SerializationFailure", "AdminShutdown"}
 
 
 def work(url, seed):
@@ -60,11 +61,13 @@ def main():
         db.execute("create table accounts (id int primary key, balance int)")
         db.execute("insert into accounts select generate_series(0, %s - 1), 1000", [ACCOUNTS])
 
-        done = threading.Event()
+        done, rounds = threading.Event(), 0
         with ThreadPoolExecutor(WORKERS + 1) as pool:
             pool.submit(kill_backends, db, done)
             try:
-                list(pool.map(work, [url] * WORKERS, range(WORKERS)))
+                while not set(retries) >= FAULTS and rounds < 100:  # Until each has happened.
+                    list(pool.map(work, [url] * WORKERS, range(WORKERS)))
+                    rounds += 1
             finally:
                 done.set()
 
@@ -77,9 +80,9 @@ def main():
         expected[target] += amount
     print(f"{len(transfers)} transfers, after retrying {dict(collections.Counter(retries))}")
     print(f"The balances add up to {sum(balances.values())}")
-    assert len(transfers) == WORKERS * TRANSFERS
+    assert len(transfers) == rounds * WORKERS * TRANSFERS
     assert balances == expected
-    assert {"DeadlockDetected", "SerializationFailure", "AdminShutdown"} <= set(retries)
+    assert set(retries) >= FAULTS
 
 
 if __name__ == "__main__":

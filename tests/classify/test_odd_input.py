@@ -111,7 +111,7 @@ def test_no_client_library_is_imported():
         new = {name.split(".")[0] for name in set(sys.modules) - before}
         print(*sorted(new - sys.stdlib_module_names))
     """
-    assert python("-c", check).split() == ["anyretry", "typing_extensions", "wrapt"]
+    assert python("-c", check).split() == ["anyretry", "wrapt"]
 
 
 def test_the_longest_hint_in_a_group_counts():

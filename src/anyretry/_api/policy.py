@@ -3,9 +3,7 @@ import os
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from dataclasses import FrozenInstanceError
-from typing import Any, NoReturn, ParamSpec, Self, TypeVar
-
-from typing_extensions import Unpack
+from typing import Any, NoReturn, ParamSpec, Self, TypeVar, Unpack
 
 from anyretry._api import config
 from anyretry._api.proxy import make_proxy

@@ -1,9 +1,7 @@
 from collections.abc import Callable
 from functools import partial
 from types import MethodType
-from typing import Any, TypeVar, overload
-
-from typing_extensions import Unpack
+from typing import Any, TypeVar, Unpack, overload
 
 from anyretry._api.policy import Policy
 from anyretry._base import checks

@@ -99,10 +99,10 @@ def retry_after(error_or_response: object) -> float | None:
         return None
 
 
-def _hint_in(source: object) -> float | None:
+def _hint_in(source: Any) -> float | None:
     if hasattr(source, "response") or hasattr(source, "headers") or hasattr(source, "resp"):
         return _asked_for(source)
-    return source.retry_after if isinstance(source, Rejected) else None
+    return source.retry_after if issubclass(type(source), Rejected) else None
 
 
 def _asked_for(source: object) -> float | None:

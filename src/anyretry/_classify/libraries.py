@@ -96,6 +96,7 @@ def _libpq(error: Any) -> Answer:
         "SSL SYSCALL error",
         "SSL connection has been closed unexpectedly",
         "server closed the connection unexpectedly",
+        "terminating connection due to",
     ):
         return TRANSIENT
     return PERMANENT

@@ -1,21 +1,20 @@
 """Gates: the guards that admit a call, and later hear how it went."""
 
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine
 from types import CoroutineType
 from typing import Any, Generic, TypeVar
 
 from typing_extensions import override
 
-from anyretry._base.callables import STREAMS, Args, Function, Kind, Kwargs, kind_of
+from anyretry._base.callables import STREAMS, Args, Function, Kind, kind_of
 from anyretry._base.errors import Rejected, unawaited
 from anyretry._base.scope import current_frame
 from anyretry._guards.guard import Guard, Site
+from anyretry._guards.permits import Permits
 from anyretry._guards.waits import Waits, await_through, wait_through
 from anyretry._wrapping.relay import relay
 
 Ticket = TypeVar("Ticket")
-
-NO_VERDICT = GeneratorExit()  # How a call that was given up is reported. Never raised.
 
 
 class Gate(Guard, Generic[Ticket]):
@@ -91,50 +90,3 @@ def hidden_coroutine(coroutine: Coroutine[Any, Any, Any], site: Site) -> TypeErr
         f"{site.name} returned a coroutine, but a guard must know beforehand that a call is async; "
         "make it an `async def`, or use `await policy.acall(...)`",
     )
-
-
-class Permits:
-    """The tickets of one attempt of a block or a stream, which no function can stand around."""
-
-    def __init__(self, gates: Sequence[Any], site: Site, args: Args, kwargs: Kwargs) -> None:
-        self.args, self.kwargs = args, kwargs
-        self._gates: Sequence[Gate[Any]] = gates
-        self._site = site
-        self._held: list[tuple[Gate[Any], Any]] = []
-
-    def begin(self) -> None:
-        wait_through(self._acquire())
-
-    async def abegin(self) -> None:
-        await await_through(self._acquire())
-
-    def _acquire(self) -> Waits[None]:
-        try:
-            for gate in self._gates:
-                if (ticket := gate._try_enter()) is None:
-                    ticket = yield from gate._admit(self._site, self.args)
-                self._held.append((gate, ticket))
-        except BaseException:
-            self.close()
-            raise
-
-    def progressed(self) -> None:
-        self._held = [(gate, gate._progress(ticket, self._site)) for gate, ticket in self._held]
-
-    def succeeded(self) -> None:
-        self.release(None)
-
-    def failed(self, error: Exception, last_item: object) -> bool:
-        self.release(error)
-        return False
-
-    def close(self) -> None:
-        self.release(NO_VERDICT)
-
-    def release(self, error: BaseException | None) -> None:
-        if self._held:
-            gate, ticket = self._held.pop()
-            try:
-                gate._exit(ticket, self._site, error, None)
-            finally:  # A `failure_on` that raises must not cost the other gates their tickets.
-                self.release(error)

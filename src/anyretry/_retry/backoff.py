@@ -1,6 +1,7 @@
 """How long to sleep."""
 
 from datetime import timedelta
+from typing import Any
 
 from anyretry._base import checks
 from anyretry._base.errors import Rejected
@@ -32,11 +33,13 @@ def jittered(policy: Settings, attempt: int, previous: float) -> float:
     )
 
 
-def hinted(policy: Settings, outcome: object) -> float:
+def hinted(policy: Settings, outcome: Any) -> float:
     """Give the seconds that a server or a guard asked us to wait."""
     if policy.delay_hint is None:
         return 0.0
-    hint = outcome.retry_after if isinstance(outcome, Rejected) else policy.delay_hint(outcome)
+    hint = (
+        outcome.retry_after if issubclass(type(outcome), Rejected) else policy.delay_hint(outcome)
+    )
     if hint is None:
         return 0.0
     if isinstance(hint, timedelta):

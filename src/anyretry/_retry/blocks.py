@@ -5,8 +5,8 @@ from typing import Self
 
 from anyretry._base.callables import name_of
 from anyretry._events.log import logger, printable
-from anyretry._guards.gate import Permits
 from anyretry._guards.guard import Site
+from anyretry._guards.permits import Permits
 from anyretry._retry.prepare import aprepare, check_fits, prepare
 from anyretry._retry.run import Run
 from anyretry._retry.settings import Settings
@@ -94,6 +94,8 @@ class Attempts:
         self._last: Attempt | None = None
         check_fits(policy, "a block")
         self._run = Run(policy, place, (), {}, is_async)
+        if policy.budget is not None:
+            policy.budget._deposit()
 
     def __iter__(self) -> Self:
         return self

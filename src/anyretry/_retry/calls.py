@@ -18,9 +18,11 @@ from anyretry._retry.settings import Settings
 
 def retried(policy: Settings, fn: Function) -> Function:
     attempt = _guarded(policy, fn, fn, False) if policy.guards else fn
-    needs_run = policy._needs_run
+    needs_run, budget, is_unwanted = policy._needs_run, policy.budget, policy.retry_on_result
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        if budget is not None:
+            budget._deposit()
         if needs_run or ((alarms := current_frame().alarms) and any(alarms)):
             return _drive(Run(policy, fn, args, kwargs, False), attempt)
         try:
@@ -30,9 +32,14 @@ def retried(policy: Settings, fn: Function) -> Function:
             if not run.failed(error):
                 raise
         else:
-            if type(result) is not CoroutineType:
+            if type(result) is CoroutineType:
+                return _adopt(Run(policy, fn, args, kwargs, True), result)
+            if is_unwanted is None or not is_unwanted(result):
                 return result
-            return _adopt(Run(policy, fn, args, kwargs, True), result)
+            run = Run(policy, fn, args, kwargs, False)
+            if not run.plan(None, result):
+                return result
+            del result
         return _drive(run, attempt)
 
     return call
@@ -41,17 +48,26 @@ def retried(policy: Settings, fn: Function) -> Function:
 def async_retried(policy: Settings, fn: Function, attempt: Function) -> Function:
     """Retry `attempt`, which stands for `fn`."""
     attempt = _guarded(policy, fn, attempt, True) if policy.guards else attempt
-    needs_run = policy._needs_run
+    needs_run, budget, is_unwanted = policy._needs_run, policy.budget, policy.retry_on_result
 
     async def call(*args: Any, **kwargs: Any) -> Any:
+        if budget is not None:
+            budget._deposit()
         if needs_run or ((alarms := current_frame().alarms) and any(alarms)):
             return await _adrive(Run(policy, fn, args, kwargs, True), attempt)
         try:
-            return await (attempt(*args, **kwargs) if kwargs else attempt(*args))
+            result = await (attempt(*args, **kwargs) if kwargs else attempt(*args))
         except Exception as error:
             run = Run(policy, fn, args, kwargs, True)
             if not run.failed(error):
                 raise
+        else:
+            if is_unwanted is None or not is_unwanted(result):
+                return result
+            run = Run(policy, fn, args, kwargs, True)
+            if not run.plan(None, result):
+                return result
+            del result
         return await _adrive(run, attempt)
 
     return call

@@ -23,7 +23,7 @@ class Run:
     """A driver calls `begin`, makes an attempt, reports it, and sleeps if told to go on."""
 
     __slots__ = (
-        *("_backoff", "_cancel_requests", "_cancels", "_deadline", "_frame", "_unpaid", "_waited"),
+        *("_backoff", "_cancel_requests", "_cancels", "_deadline", "_frame", "_waited"),
         *("args", "attempt", "delay", "fn", "is_async", "kwargs", "policy", "repair_for"),
     )
 
@@ -40,7 +40,6 @@ class Run:
         self._frame: scope.Frame | None = None
         self._cancels: tuple[Flag, ...] = ()  # What ends that sleep early.
         self._cancel_requests = 0
-        self._unpaid = True  # Until the budget has heard of the first attempt.
         self.restart()
 
     def restart(self) -> None:
@@ -67,12 +66,8 @@ class Run:
             self.attempt += 1
             self._waited += self.delay
             self.delay = None
-        else:
-            if cancel or outer.cancels:
-                raise_if_set(self._cancel_flags())
-            if self._unpaid and (budget := self.policy.budget):
-                self._unpaid = False
-                budget._deposit()
+        elif cancel or outer.cancels:
+            raise_if_set(self._cancel_flags())
         if self.attempt > 1 or cancel or self._deadline or outer.alarms:
             self._frame = scope.Frame(self.attempt, cancel, self._deadline)
 
@@ -95,8 +90,9 @@ class Run:
             self._frame = None
 
     def close(self) -> None:
-        self.end()
         self.repair_for = None
+        if self._frame is not None:
+            self.end()
 
     def succeeded(self, result: object = None) -> None:
         self.end()

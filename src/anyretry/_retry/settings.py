@@ -3,9 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias
-
-from typing_extensions import TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias, TypedDict, Unpack
 
 from anyretry._base import checks, clock
 from anyretry._base.callables import name_of
@@ -21,7 +19,6 @@ from anyretry._guards.guard import Guard, check_order
 
 Jitter: TypeAlias = Literal["full", "equal", "decorrelated", "none"]
 JITTERS = ("full", "equal", "decorrelated", "none")
-_NEED_A_RUN = ("budget", "cancel", "max_time", "retry_on_result")  # Even on a first-try success.
 
 
 class Given(TypedDict, total=False):
@@ -98,7 +95,7 @@ class Settings:
             _given=given,
             _retry_on=retry_on or Matcher("retry_on", values["retry_on"]),
             _clock=clock.resolve(values["clock"]),
-            _needs_run=any(values[name] is not None for name in _NEED_A_RUN),
+            _needs_run=values["cancel"] is not None or values["max_time"] is not None,
         )
 
     def __repr__(self) -> str:

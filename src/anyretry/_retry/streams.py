@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from anyretry._base.callables import Args, Function, Kwargs, name_of
-from anyretry._guards.gate import Permits
 from anyretry._guards.guard import Site
+from anyretry._guards.permits import Permits
 from anyretry._retry.prepare import aprepare, prepare
 from anyretry._retry.run import Run
 
@@ -22,6 +22,8 @@ class Stream:
         self._resume = resume
         self._has_progressed = False
         self._permits: Permits | None = None
+        if run.policy.budget is not None:
+            run.policy.budget._deposit()
         if guards := run.policy.guards:
             site = Site(run.fn, run.is_async, run.policy)
             self._permits = Permits(guards, site, run.args, run.kwargs)
