@@ -70,11 +70,11 @@ def http(handler):
 
 
 class Redis:
-    def __init__(self, *options, program="redis-server"):
+    def __init__(self, *options):
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}"
-        self._command = [program, "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
-        self._command += options
+        self._command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port)]
+        self._command += ["--save", "", *options]
 
     def start(self):
         self.process = subprocess.Popen(self._command, cwd=self._home, stdout=subprocess.DEVNULL)

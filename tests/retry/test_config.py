@@ -8,7 +8,7 @@ from anyretry import Policy
 @pytest.mark.parametrize(
     ("key", "typed", "value"),
     [
-        ("attempts", ["5", " 5\r", "+5", '"5"', "05", 5], 5),
+        ("attempts", ["5", " 5\r", "+5", '"5"', "05", "5  # checked", 5, 5.0], 5),
         ("attempts", ["none", "Unlimited"], None),
         ("attempts", ["", "  ", '""', None], 3),
         ("max_delay", ["90", "90s", "1.5m", "90000MS", " 90 seconds ", "9e1", "0.025h", 90], 90),
@@ -18,7 +18,7 @@ from anyretry import Policy
         ("jitter", ["EQUAL", " equal "], "equal"),
         ("jitter", ["off", "None", "False", False], "none"),
         ("allow_spent_arguments", ["Yes", "1", "TRUE", True], True),
-        ("name", [" Orders DB "], "Orders DB"),
+        ("name", [" Orders #2 "], "Orders #2"),
     ],
 )
 def test_values_as_people_type_them(key, typed, value):

@@ -131,3 +131,19 @@ def test_clean_up_that_ends_in_a_timeout(how, events):
     with pytest.raises(TimeoutError):
         asyncio.run(under_native_timeout(call))
     assert story(events) == ["cancelled"]
+
+
+def test_a_block_retries_in_the_very_frame_that_handles_a_cancel():
+    work = Script(ConnectionError, "ok")
+
+    async def worker():
+        try:
+            await asyncio.sleep(3600)
+        finally:
+            async for attempt in ANYTHING:
+                async with attempt:
+                    work()
+
+    with pytest.raises(TimeoutError):
+        asyncio.run(under_native_timeout(worker))
+    assert work.calls == 2

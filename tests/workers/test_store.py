@@ -13,6 +13,7 @@ from contextlib import ExitStack, suppress
 import anyio
 import pytest
 import redis
+import trustme
 
 from anyretry import CircuitBreaker, CircuitOpen, RateLimit, RateLimited
 from anyretry.redis import RedisStore
@@ -348,4 +349,28 @@ def test_a_breaker_that_arrives_by_pickle_respects_the_open_circuit(worker, clie
 def test_junk_in_one_key_is_no_outage(worker, client, caplog):
     client.set("anyretry:v1:circuit:{db}", "junk")
     assert CircuitBreaker(name="db", store=worker())(abs)(-1) == 1
+    assert caplog.records == []
+
+
+@pytest.mark.parametrize("scheme", ["rediss", "unix"])
+def test_tls_and_unix_sockets(runtime, scheme, tmp_path, caplog):
+    need("redis-server")
+    authority, port = trustme.CA(), servers.free_port()
+    authority.cert_pem.write_to_path(trusted := tmp_path / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(
+        own := tmp_path / "server.pem"
+    )
+    options = f"--tls-port {port} --tls-auth-clients no --tls-cert-file {own} --tls-key-file {own}"
+    urls = {
+        "rediss": f"rediss://127.0.0.1:{port}?ssl_ca_certs={trusted}",
+        "unix": f"unix://{tmp_path}/s",
+    }
+    with (
+        servers.Redis(*options.split(), "--unixsocket", f"{tmp_path}/s"),
+        RedisStore(urls[scheme]) as store,
+    ):
+        for _ in range(20):
+            runtime.call(hourly(store, burst=20), Script("ok"))
+            time.sleep(0.005)
+        assert not admits(hourly(store, burst=20))
     assert caplog.records == []

@@ -4,11 +4,12 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from anyretry._base.checks import LONGEST_NAME, nearest
+from anyretry._base.checks import nearest
 from anyretry._retry.settings import Settings, check_setting
 
 S = TypeVar("S", bound=Settings)
 
+_LONGEST = 200
 _NO_LIMIT = ("none", "null", "unlimited")
 _SWITCH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "0"), False
@@ -52,11 +53,12 @@ def build(cls: type[S], entries: Iterable[Entry], defaults: Mapping[str, Any]) -
         try:
             if setting not in _PARSERS:
                 raise ValueError(f"no such setting can be read; {nearest(setting, _PARSERS)}")
-            if (raw := _tidy(raw)) is None:
+            if (raw := _tidy(raw, has_comments=setting != "name")) is None:
                 continue
             value = check_setting(setting, _PARSERS[setting](raw) if isinstance(raw, str) else raw)
         except (TypeError, ValueError) as error:
-            raise type(error)(f"{source[:LONGEST_NAME]}: {error}") from None
+            where = "" if str(error).startswith(f"{source} ") else f"{source[:_LONGEST]}: "
+            raise type(error)(f"{where}{error}") from None
         first = read.setdefault(setting, Entry(source, setting, value))
         if first.value != value:
             raise ValueError(f"{first.source} and {source} disagree; keep one")
@@ -72,16 +74,17 @@ def _plain(key: str) -> str:
     return key.strip().lower().replace("-", "_")
 
 
-def _tidy(value: object) -> object:
-    """Strip spaces, and the quotes that `docker --env-file` leaves on. Empty means unset."""
+def _tidy(value: object, *, has_comments: bool) -> object:
+    """Strip spaces, and the quotes and comments that `docker --env-file` leaves on."""
+    if isinstance(value, float) and value.is_integer():  # Some JSON writers give 5.0 for 5.
+        return int(value)
     if not isinstance(value, str):
         return value
-    text = value.strip()
-    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
-        text = text[1:-1].strip()
-    if len(text) > LONGEST_NAME:
-        raise ValueError(f"the value is longer than {LONGEST_NAME} characters")
-    return text or None
+    if len(value) > _LONGEST:
+        raise ValueError(f"the value is longer than {_LONGEST} characters")
+    if has_comments:
+        value = value.partition("#")[0]
+    return value.strip().strip("'\"").strip() or None
 
 
 def _count(text: str) -> int | None:

@@ -116,7 +116,7 @@ class CircuitBreaker(Gate[Window | _Probe]):
     @override
     def _enter(self, site: Site) -> Waits[Window | _Probe]:
         yield from self._keeper.catch_up()
-        if self.state == "half_open":
+        if not self._stays_open_for():
             probe = _new_id()
             admit = partial(steps.admit, probe=probe, probes=self.probes, open_for=self.open_for)
             try:
@@ -162,8 +162,9 @@ class CircuitBreaker(Gate[Window | _Probe]):
                         ticket.roll(now)
                     ticket.calls += 1
                     ticket.marked += failed
-                if ticket.marked:
-                    self._trip_if_failing(ticket, site)
+                    failing = ticket.marked and ticket.marked / ticket.calls >= self.failure_rate
+                if failing and ticket.calls >= self.min_calls:
+                    self._trip(ticket, site)
             elif type(ticket) is _Probe:
                 self._settle(ticket, failed, site)
 
@@ -184,15 +185,9 @@ class CircuitBreaker(Gate[Window | _Probe]):
             or (site.policy is not None and site.policy._retry_on.matches(error, attempt_number()))
         )
 
-    def _trip_if_failing(self, counts: Window, site: Site) -> None:
+    def _trip(self, counts: Window, site: Site) -> None:
         era = self._keeper.circuit.era
-        with self._lock:
-            failing = (
-                counts is self._keeper.counts
-                and counts.calls >= self.min_calls
-                and counts.marked / counts.calls >= self.failure_rate
-            )
-        if failing:
+        if counts is self._keeper.counts:
             trip = partial(steps.trip, era=era, new_era=_new_id(), open_for=self.open_for)
             self._keeper.take(trip, site)
 

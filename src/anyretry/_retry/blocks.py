@@ -4,6 +4,7 @@ from types import CodeType, TracebackType
 from typing import Self
 
 from anyretry._base.callables import name_of
+from anyretry._base.loops import cancel_requests
 from anyretry._events.log import logger, printable
 from anyretry._guards.guard import Site
 from anyretry._guards.permits import Permits
@@ -94,6 +95,8 @@ class Attempts:
         self._last: Attempt | None = None
         check_fits(policy, "a block")
         self._run = Run(policy, place, (), {}, is_async)
+        if is_async:  # A block may share its frame with an `except CancelledError` around it.
+            self._run.cancel_requests = cancel_requests()
         if policy.budget is not None:
             policy.budget._deposit()
 

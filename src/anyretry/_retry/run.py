@@ -23,8 +23,9 @@ class Run:
     """A driver calls `begin`, makes an attempt, reports it, and sleeps if told to go on."""
 
     __slots__ = (
-        *("_backoff", "_cancel_requests", "_cancels", "_deadline", "_frame", "_waited"),
-        *("args", "attempt", "delay", "fn", "is_async", "kwargs", "policy", "repair_for"),
+        *("_backoff", "_cancels", "_deadline", "_frame", "_waited"),
+        *("args", "attempt", "cancel_requests", "delay", "fn", "is_async", "kwargs"),
+        *("policy", "repair_for"),
     )
 
     def __init__(
@@ -39,7 +40,7 @@ class Run:
         self.repair_for: Event | None = None  # All that holds an error through that sleep.
         self._frame: scope.Frame | None = None
         self._cancels: tuple[Flag, ...] = ()  # What ends that sleep early.
-        self._cancel_requests = 0
+        self.cancel_requests = 0  # How many the task was known to have before this attempt.
         self.restart()
 
     def restart(self) -> None:
@@ -131,7 +132,7 @@ class Run:
             self._emit("gave_up", error, reason=reason)
 
     def _task_was_cancelled(self, error: BaseException) -> bool:
-        earlier, self._cancel_requests = self._cancel_requests, cancel_requests()
+        earlier, self.cancel_requests = self.cancel_requests, cancel_requests()
         return hides_cancellation(error, earlier)
 
     def plan(self, error: BaseException | None, result: object) -> bool:
@@ -169,9 +170,8 @@ class Run:
         if not policy.allow_spent_arguments:
             # An abandoned attempt may yet read an argument that is still whole.
             abandoned = type(outcome) is AttemptTimeout and outcome.still_running
-            if any_argument(
-                self.fn, self.args, self.kwargs, is_one_shot if abandoned else is_spent
-            ):
+            test = is_one_shot if abandoned else is_spent
+            if any_argument(self.fn, self.args, self.kwargs, test):
                 return "spent_argument"
         if allowances and not scope.spend_retry(allowances):
             return "exhausted"  # Another call took the last one meanwhile.
