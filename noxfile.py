@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import nox
 
@@ -9,6 +10,12 @@ nox.needs_version = ">=2025.10.16"
 nox.options.sessions = ["lint", "types", "docs", "tests", "oldest", "pure_wrapt"]
 nox.options.error_on_missing_interpreters = False
 nox.options.download_python = "never"
+
+# pyenv's shims hide the versions that are installed but not selected.
+for folder in sorted(
+    Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv")).glob("versions/3.*")
+):
+    os.environ["PATH"] = f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}"
 
 
 def install(session, group, *more):

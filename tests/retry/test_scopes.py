@@ -208,3 +208,9 @@ def test_a_cancel_stops_sleepers_even_if_the_scope_ends_before_they_wake(loop, w
 
     loop.run(main)
     assert (work.calls, len(stopped)) == ((3, 3) if wait == "backoff" else (1, 2))
+
+
+def test_a_deadline_can_be_set_while_another_thread_is_importing_trio(monkeypatch):
+    monkeypatch.delattr(trio, "lowlevel")
+    with scope(max_time=9):
+        assert 0 < time_left() <= 9

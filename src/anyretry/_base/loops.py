@@ -34,7 +34,7 @@ def loop_time() -> Callable[[], float]:
         # uvloop's time stands still between its iterations, which would fool a worker thread.
         return loop.time if isinstance(loop, asyncio.BaseEventLoop) else time.monotonic
     if trio := sys.modules.get("trio"):
-        with suppress(RuntimeError):
+        with suppress(RuntimeError, AttributeError):  # Not running, or still being imported.
             return trio.lowlevel.current_clock().current_time  # type: ignore[no-any-return]
     return time.monotonic
 
@@ -96,19 +96,23 @@ def hides_cancellation(error: BaseException, earlier_requests: int = 0) -> bool:
 
 
 def _replaced_cancellation(error: BaseException) -> bool:
-    attempts_frames = set()
+    attempts_frames: set[object] = set()
     for _ in range(_DEEPEST_CONTEXT):
-        frames = [frame for frame, _ in walk_tb(error.__traceback__)]
-        attempts_frames.update(frames)
+        attempts_frames |= {frame for frame, _ in walk_tb(error.__traceback__)}
         context = error.__context__
         if context is None or context.__traceback__ is None:
             return False
         if context.__traceback__.tb_frame not in attempts_frames:
             return False  # A caller was handling that one before this attempt began.
-        if isinstance(context, asyncio.CancelledError):
-            # These packages' timeouts cancel the task themselves, and convert only what is theirs.
-            raiser = frames[-1].f_globals.get("__name__", "").partition(".")[0] if frames else None
-            if not (isinstance(error, TimeoutError) and raiser in ("aiohttp", "anyio", "asyncio")):
-                return True
+        if isinstance(context, asyncio.CancelledError) and not _is_timeout_of(error, context):
+            return True
         error = context
     return False
+
+
+def _is_timeout_of(error: BaseException, cancellation: BaseException) -> bool:
+    """Tell whether a library's timeout made this cancellation itself, and converted it."""
+    if not isinstance(error, TimeoutError) or error.__cause__ not in (None, cancellation):
+        return False
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__)]
+    return bool(modules) and modules[-1].partition(".")[0] in ("aiohttp", "anyio", "asyncio")
