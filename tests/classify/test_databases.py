@@ -17,7 +17,7 @@ import sqlalchemy
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from examples.servers import free_port
+from examples.servers import free_port, wait_until
 from tests.support.faults import error_from, verdict
 from tests.support.processes import in_thread
 
@@ -104,7 +104,13 @@ def test_redis(redis_server):
     assert verdict(error_from(command, "PING", username="no", password="no")) == "permanent"
     assert verdict(error_from(command, "BLPOP", "none", 9, socket_timeout=0.2)) == "transient"
     assert verdict(error_from(command, "PING", port=free_port())) == "safe"
-    assert verdict(error_from(command, "PING", port=free_port(), retries=2)) == "transient"
+
+    # The command arrives, the server dies, and the client's own retry is refused.
+    blocked = in_thread(error_from, command, "BLPOP", "none", 0, retries=3)
+    with redis.Redis("127.0.0.1", redis_server.port) as client:
+        wait_until(lambda: client.info()["blocked_clients"])
+    redis_server.kill()
+    assert verdict(blocked.result()) == "transient"
 
 
 @pytest.mark.parametrize(

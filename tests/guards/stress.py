@@ -104,7 +104,7 @@ def run(calls, seed=1):
             time.sleep(0.001 * (breaker.state != "closed"))
 
     async def task(rng):
-        for _ in range(share):
+        for _ in range(share):  # A stray CancelledError would end this early, and be counted short.
             with one_call(rng), anyio.fail_after(rng.choice([None] * 9 + [rng.random() / 500])):
                 await async_policy.acall(async_work, rng)
             await anyio.sleep(0.001 * (breaker.state != "closed"))

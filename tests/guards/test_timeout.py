@@ -10,6 +10,7 @@ from anyretry import (
     AttemptTimeout,
     Bulkhead,
     CircuitBreaker,
+    Hedge,
     Policy,
     Timeout,
     retrying,
@@ -113,3 +114,18 @@ def test_an_iterator_that_an_abandoned_thread_may_yet_read_is_not_sent_again(eve
         policy = Policy(guards=[Timeout(0.01, sync="abandon")])
         policy.call(lambda rows: time.sleep(0.2), (n for n in range(9)))
     assert story(events) == ["timeout", "spent_argument"]
+
+
+def test_a_cancel_scope_that_fires_just_after_it_still_catches_its_cancellation():
+    @Timeout(0.005)
+    @Hedge(0.001)
+    async def call():
+        asyncio.get_running_loop().call_soon(time.sleep, 0.05)  # So that both timers are due.
+        await asyncio.sleep(3600)
+
+    async def main():
+        with anyio.fail_after(0.02):
+            await call()
+
+    with pytest.raises(TimeoutError):
+        asyncio.run(main())

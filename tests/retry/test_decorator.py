@@ -139,6 +139,7 @@ def test_weak_methods_autospec_and_marks():
     for wrong in fake.method, mock.create_autospec(double):
         with pytest.raises(TypeError):
             wrong()
+    assert double.__annotations__ == double.__wrapped__.__annotations__ != {}
 
     class Admin:
         @retrying

@@ -52,6 +52,14 @@ async def within(seconds: float, work: Awaitable[T], timed_out: Callable[[], Exc
         with anyio.fail_after(seconds) as scope:
             fired = lambda: scope.cancel_called  # noqa: E731
             return await work
+    except asyncio.CancelledError:
+        if fired():
+            import anyio.lowlevel
+
+            # The caller was cancelled as well. If a cancel scope did that, let it raise its own
+            # CancelledError, since it would not catch one that began as ours.
+            await anyio.lowlevel.checkpoint_if_cancelled()
+        raise
     except Exception as error:
         if is_final(error) or not fired():
             raise

@@ -15,6 +15,13 @@ from anyretry._wrapping.by_value import CodeInDisguise, forwarder
 # Makes the closure that does the work. It must pickle, for wrappers that travel by value.
 Build: TypeAlias = Callable[[Function], Function]
 
+# Each wrapper class needs its own entry. Without one, reading the class's annotations, as
+# `create_autospec` does, leaves an empty dict there that hides those of every decorated function.
+_ANNOTATIONS: Any = property(
+    lambda self: self.__wrapped__.__annotations__,
+    lambda self, value: setattr(self.__wrapped__, "__annotations__", value),
+)
+
 
 def decorate(target: Any, build: Build, spelling: str) -> Any:
     if type(target) in (classmethod, staticmethod):
@@ -39,6 +46,7 @@ def wrap(target: Any, build: Build) -> "Wrapper":
 
     class MethodWrapper(PlainWrapper):
         __slots__ = ()
+        __annotations__ = _ANNOTATIONS
 
         def __get__(self, instance: object, owner: type | None = None) -> Any:
             # Taking `call` from a cell, not from the proxy, saves a sixth of each call's overhead.
@@ -51,6 +59,7 @@ class Wrapper(wrapt.FunctionWrapper):  # type: ignore[type-arg]
     # Python looks up `__call__` on the type and finds this slot, so a call goes straight to the
     # closure. wrapt's own `__call__` would cost three times as much as all the rest.
     __slots__ = ("__call__",)
+    __annotations__ = _ANNOTATIONS
 
     def __init__(self, target: Any, build: Build, call: Function) -> None:
         if isinstance(target, FunctionType | MethodType):
@@ -112,6 +121,7 @@ class PlainWrapper(Wrapper):
     """Wraps a plain function, so it can bind like one: to a real method, which pickles."""
 
     __slots__ = ()
+    __annotations__ = _ANNOTATIONS
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self.__call__, instance)
