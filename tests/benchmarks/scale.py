@@ -5,6 +5,7 @@ import csv
 import gc
 import io
 import subprocess
+import sys
 import time
 import tracemalloc
 from contextlib import suppress
@@ -55,7 +56,9 @@ async def crowd(wait, size):
             group.start_soon(task)
         while len(token._flag.sleepers) + len(token._flag.children) < size - 1:
             await anyio.sleep(0)
-        parked, used = time.perf_counter(), tracemalloc.get_traced_memory()[0]
+        used, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        parked = time.perf_counter()
         token.cancel()
         woken.set()
         while len(ended) < size:
@@ -74,7 +77,6 @@ def crowds():
                 park, wake, _ = anyio.run(crowd, wait, size, backend=backend)
                 tracemalloc.start()
                 _, _, used = anyio.run(crowd, wait, size, backend=backend)
-                tracemalloc.stop()
                 figures = f"{park:.0f} µs | {wake:.0f} µs | {used:,.0f} B"
                 yield f"| {wait} | {backend} | {size:,} | {figures} |"
 
@@ -88,17 +90,17 @@ def a_million_calls():
         if n % 20 == 0:
             raise ConnectionError
 
-    tracemalloc.start()
     memory = []
     for _ in range(10):
         for n in range(100_000):
             with suppress(ConnectionError), scope(cancel=CancelToken(token)):
                 call(n)
-        memory.append(tracemalloc.get_traced_memory()[0])
-    tracemalloc.stop()
+        gc.collect()
+        memory.append(sys.getallocatedblocks())
     yield ""
     yield "Through one policy, token, budget and three guards, with one call in twenty failing,"
-    yield f"{memory[0]:,} B were in use after 100,000 calls, and {memory[-1]:,} B after a million."
+    yield f"Python held {memory[0]:,} memory blocks after 100,000 calls,"
+    yield f"and {memory[-1]:,} after a million."
 
 
 def one_redis():

@@ -43,8 +43,8 @@ async def within(seconds: float, work: Awaitable[T], timed_out: Callable[[], Exc
     """Await `work`, cancelling it after `seconds`. A result that comes late is kept."""
     # The timer is asked whether it fired, since clean-up may raise any error in its place.
     try:
-        if asyncio_task():
-            async with asyncio.timeout(seconds) as timer:
+        if task := asyncio_task():
+            async with asyncio.timeout_at(task.get_loop().time() + seconds) as timer:
                 fired = timer.expired
                 return await work
         import anyio

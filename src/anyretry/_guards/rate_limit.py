@@ -61,11 +61,13 @@ class RateLimit(Gate[float]):
         self._returned = []
 
     @override
-    def _try_enter(self) -> float | None:
-        return None if self._store else self._take(self._clock.now(), 0.0)
-
-    def _take(self, now: float, patience: float) -> float | None:
-        """Take the next slot, and give its time, unless it is too far off."""
+    def _try_enter(self, patience: float | None = None) -> float | None:
+        """Take the next local slot, and give its time, unless it is too far off."""
+        if patience is None:
+            if self._store:
+                return None
+            patience = 0.0
+        now = self._clock.now()
         with self._lock:
             slot = self._next
             if slot > now + patience:
@@ -90,9 +92,9 @@ class RateLimit(Gate[float]):
             asked = self._store._reserve(self.name, self._interval, self._slack, patience)
             if (answer := (yield from asked)) is not None:
                 return answer
-            now = self._clock.now()
         if slot is None:
-            slot = self._take(now, patience)
+            slot = self._try_enter(patience)
+            now = self._clock.now()
         if slot is None:
             return False, between(now, min(self._next, *self._returned[:1], math.inf))
         return True, between(now, max(slot, now))

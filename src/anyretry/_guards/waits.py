@@ -24,8 +24,8 @@ Waits: TypeAlias = Generator[Wait, None, T]
 
 def patience(max_wait: float | None) -> float:
     """Give the longest that a caller may wait here."""
-    left = max(seconds_left(), 0.0)
-    return left if max_wait is None else min(max_wait, left)
+    left = seconds_left()
+    return max_wait if max_wait is not None and max_wait < left else max(left, 0.0)
 
 
 def wait_through(waits: Waits[T]) -> T:
