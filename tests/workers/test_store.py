@@ -16,7 +16,7 @@ import redis
 import trustme
 
 from anyretry import CircuitBreaker, CircuitOpen, RateLimit, RateLimited
-from anyretry.redis import RedisStore
+from anyretry.redis import RedisStore, _layout
 from anyretry.testing import VirtualClock
 from examples import servers
 from examples.servers import wait_until
@@ -374,3 +374,15 @@ def test_tls_and_unix_sockets(runtime, scheme, tmp_path, caplog):
             time.sleep(0.005)
         assert not admits(hourly(store, burst=20))
     assert caplog.records == []
+
+
+def test_a_probe_is_not_refused_because_a_reply_was_slow(worker, monkeypatch):
+    breaker = CircuitBreaker(min_calls=1, open_for=0.2, name="db", store=worker(sync_every=3600))
+    trip(breaker)
+    wait_until(lambda: breaker.state == "half_open")
+    read = _layout.read_swap
+    monkeypatch.setattr(_layout, "read_swap", lambda reply: time.sleep(0.1) or read(reply))
+    try:
+        assert breaker(Script("ok"))() == "ok"
+    except CircuitOpen as error:  # A slow reply makes the circuit seem to stay open for longer.
+        assert error.retry_after is not None

@@ -116,12 +116,14 @@ class CircuitBreaker(Gate[Window | _Probe]):
     @override
     def _enter(self, site: Site) -> Waits[Window | _Probe]:
         yield from self._keeper.catch_up()
-        if not self._stays_open_for():
+        while not self._stays_open_for():
             probe = _new_id()
             admit = partial(steps.admit, probe=probe, probes=self.probes, open_for=self.open_for)
             try:
-                # Another worker may have taken the last place, so this one step must be confirmed.
-                yield from self._keeper.take_and_confirm(admit, site)
+                # The store has the last word: another worker may have taken the place, or by the
+                # server's clock it may be a moment too soon, and worth asking again.
+                if not (yield from self._keeper.take_and_confirm(admit, site)):
+                    break
             except BaseException:
                 self._settle(_Probe("", probe), None, site)
                 raise

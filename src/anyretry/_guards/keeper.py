@@ -53,7 +53,7 @@ class Keeper:
             self.has_caught_up = True
 
     def take(self, step: Step, site: Site | None = None) -> Flag | None:
-        """Take a step. If a store must hear of it, give a flag that is set once it has."""
+        """Take a step. If it changes anything, give a flag for a store to set once it knows."""
         with self._lock:
             now = self._clock.now()
             if (circuit := step(self.circuit, now)) is self.circuit:
@@ -63,13 +63,15 @@ class Keeper:
                 self._journal[step] = now
                 if len(self._journal) > _LONGEST_JOURNAL:
                     del self._journal[next(iter(self._journal))]
-        synced = self._store._sync(self) if self._store else None
+        synced = self._store._sync(self) if self._store else Flag()
         self._announce(news, site)
         return synced
 
-    def take_and_confirm(self, step: Step, site: Site) -> Waits[None]:
+    def take_and_confirm(self, step: Step, site: Site) -> Waits[bool]:
+        """Take a step, wait for any store to judge it, and tell whether it was possible here."""
         if (synced := self.take(step, site)) and self._store:
             yield from self._store._wait_for(synced)
+        return synced is not None
 
     def propose(self, stored: Circuit | None, server_now: float) -> Circuit | None:
         with self._lock:
