@@ -3,9 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from anyretry._api.policy import Policy
-from anyretry._api.retrying import retrying
-from anyretry._base.errors import (
+from anyretry._admission.budget import RetryBudget
+from anyretry._classify.http import is_transient_response, retry_after
+from anyretry._classify.judge import is_safe_to_repeat, is_transient
+from anyretry._errors import (
     Aborted,
     AttemptTimeout,
     BulkheadFull,
@@ -13,16 +14,15 @@ from anyretry._base.errors import (
     RateLimited,
     Rejected,
 )
-from anyretry._base.scope import attempt_number, scope, time_left
-from anyretry._base.token import CancelToken
-from anyretry._classify.http import is_transient_response, retry_after
-from anyretry._classify.judge import is_safe_to_repeat, is_transient
 from anyretry._events.event import Event
 from anyretry._events.listeners import add_listener
-from anyretry._guards.budget import RetryBudget
+from anyretry._retry.decorator import retrying
+from anyretry._retry.policy import Policy
+from anyretry._scopes.scope import attempt_number, scope, time_left
+from anyretry._scopes.token import CancelToken
 
 if TYPE_CHECKING:
-    from anyretry._guards.breaker import CircuitBreaker
+    from anyretry._guards.breaker.gate import CircuitBreaker
     from anyretry._guards.bulkhead import Bulkhead
     from anyretry._guards.fallback import fallback
     from anyretry._guards.hedge import Hedge
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 else:
     _GUARDS = {
         "Bulkhead": "bulkhead",
-        "CircuitBreaker": "breaker",
+        "CircuitBreaker": "breaker.gate",
         "Hedge": "hedge",
         "RateLimit": "rate_limit",
         "Timeout": "timeout",

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from heapq import heappop, heappush
 from typing import Any, Self
 
-from anyretry._base import checks
-from anyretry._base.checks import Duration
-from anyretry._base.clock import DEFAULT, Clock
-from anyretry._base.flag import Flag, any_set
-from anyretry._base.sleeping import FOREVER, asleep
+from anyretry._values import checks
+from anyretry._values.checks import Duration
+from anyretry._waiting.clock import DEFAULT, Clock
+from anyretry._waiting.latch import Flag, any_set
+from anyretry._waiting.sleeping import FOREVER, asleep
 
 __all__ = ["VirtualClock", "virtual_time"]
 

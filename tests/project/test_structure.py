@@ -8,14 +8,17 @@ from anyretry._retry.settings import Given
 from tests.support.processes import ROOT
 
 SOURCE = ROOT / "src" / "anyretry"
-LAYERS = ["_base", "_classify", "_events", "_wrapping", "_guards", "_retry", "_api"]
+LAYERS = [
+    *("_errors", "_values", "_waiting", "_scopes", "_classify", "_events", "_wrapping"),
+    *("_admission", "_guards", "_retry"),
+]
 
 
-@pytest.mark.parametrize("layer", LAYERS)
+@pytest.mark.parametrize("layer", LAYERS[1:])
 def test_imports_point_one_way(layer):
     imported = {
         (node.module + ".").split(".")[1]
-        for path in (SOURCE / layer).glob("*.py")
+        for path in (SOURCE / layer).rglob("*.py")
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.ImportFrom) and node.module.startswith("anyretry")
     }

@@ -17,7 +17,7 @@ from anyretry import (
     scope,
     time_left,
 )
-from anyretry._base.scope import ROOT, current_frame
+from anyretry._scopes.scope import ROOT, current_frame
 from tests.support.processes import in_thread
 from tests.support.ways import Pause, Script, story
 

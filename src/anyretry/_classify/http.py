@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from anyretry._base.errors import Rejected, underlying
 from anyretry._classify.verdict import NO_EFFECT, PERMANENT, TRANSIENT, Verdict
+from anyretry._errors import Rejected, underlying
 
 _STATUSES = {408: NO_EFFECT, 429: NO_EFFECT, 502: TRANSIENT, 503: TRANSIENT, 504: TRANSIENT}
 _LONGEST_HEADER = 400

@@ -2,12 +2,12 @@
 
 from functools import lru_cache
 
-from anyretry._base.errors import Rejected, is_final, leaves
 from anyretry._classify.codes import by_errno, by_sqlstate
 from anyretry._classify.http import by_status, read
 from anyretry._classify.libraries import COMMON_NAMES, RULES, Answer, Rule
 from anyretry._classify.resends import follows_another_request
 from anyretry._classify.verdict import NO_EFFECT, PERMANENT, TRANSIENT, Unless, Verdict
+from anyretry._errors import Rejected, is_final, leaves
 
 _DEEPEST = 32
 _BUGS = frozenset(

@@ -4,8 +4,8 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from anyretry._base import checks
-from anyretry._base.errors import leaves
+from anyretry._errors import leaves
+from anyretry._values import checks
 
 Condition: TypeAlias = type[BaseException] | Callable[[Any], object] | Callable[[Any, int], object]
 Conditions: TypeAlias = Condition | Sequence[Condition]

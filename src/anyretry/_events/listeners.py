@@ -5,10 +5,10 @@ from logging import INFO
 from traceback import format_tb
 from typing import TypeAlias
 
-from anyretry._base import checks
-from anyretry._base.callables import name_of
 from anyretry._events.event import Event, error_type
 from anyretry._events.log import LEVELS, logger, write
+from anyretry._values import checks
+from anyretry._values.callables import name_of
 
 Observer: TypeAlias = Callable[[Event], object]
 

@@ -1,1 +1,1 @@
-"""The stateful half of the toolkit: objects that are built once and shared by every caller."""
+"""One file, or one folder, for each guard."""

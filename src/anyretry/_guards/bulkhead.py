@@ -3,13 +3,13 @@ from typing import Any
 
 from typing_extensions import override
 
-from anyretry._base import checks
-from anyretry._base.checks import Duration
-from anyretry._base.errors import BulkheadFull
-from anyretry._base.flag import Flag
-from anyretry._guards.gate import Gate
-from anyretry._guards.guard import Site
-from anyretry._guards.waits import Wait, Waits, patience
+from anyretry._admission.gate import Gate
+from anyretry._admission.guard import Site
+from anyretry._admission.waits import Wait, Waits, patience
+from anyretry._errors import BulkheadFull
+from anyretry._values import checks
+from anyretry._values.checks import Duration
+from anyretry._waiting.latch import Flag
 
 
 class _Places:

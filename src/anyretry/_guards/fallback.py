@@ -4,14 +4,14 @@ from functools import partial, wraps
 from types import CoroutineType
 from typing import Any
 
-from anyretry._base import checks
-from anyretry._base.callables import STREAMS, Args, Function, Kind, innermost, kind_of, name_of
-from anyretry._base.errors import Rejected, is_final, unawaited
-from anyretry._base.loops import hides_cancellation
-from anyretry._base.scope import attempt_number
+from anyretry._admission.guard import F, Site, cannot_honour
 from anyretry._classify.judge import is_transient
 from anyretry._classify.matcher import Conditions, Matcher
-from anyretry._guards.guard import F, Site, cannot_honour
+from anyretry._errors import Rejected, is_final, unawaited
+from anyretry._scopes.scope import attempt_number
+from anyretry._values import checks
+from anyretry._values.callables import STREAMS, Args, Function, Kind, innermost, kind_of, name_of
+from anyretry._waiting.runtimes import hides_cancellation
 from anyretry._wrapping.wrapper import decorate
 
 

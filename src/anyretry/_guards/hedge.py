@@ -3,17 +3,17 @@ from typing import Any
 
 from typing_extensions import override
 
-from anyretry._base import checks
-from anyretry._base.callables import Args, Function, Kwargs
-from anyretry._base.checks import Duration
-from anyretry._base.errors import Rejected
-from anyretry._base.flag import Flag, any_set
-from anyretry._base.loops import racers
-from anyretry._base.scope import cancel_flags, seconds_left
-from anyretry._base.sleeping import FOREVER, asleep
-from anyretry._base.spent import any_argument, is_one_shot
-from anyretry._base.token import raise_if_set
-from anyretry._guards.guard import Guard, Site
+from anyretry._admission.guard import Guard, Site
+from anyretry._errors import Rejected
+from anyretry._scopes.scope import cancel_flags, seconds_left
+from anyretry._scopes.token import raise_if_set
+from anyretry._values import checks
+from anyretry._values.callables import Args, Function, Kwargs
+from anyretry._values.checks import Duration
+from anyretry._values.spent import any_argument, is_one_shot
+from anyretry._waiting.latch import Flag, any_set
+from anyretry._waiting.runtimes import racers
+from anyretry._waiting.sleeping import FOREVER, asleep
 
 
 class Hedge(Guard):

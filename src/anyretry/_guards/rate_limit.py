@@ -3,14 +3,14 @@ import math
 
 from typing_extensions import override
 
-from anyretry._base import checks
-from anyretry._base.checks import Duration
-from anyretry._base.clock import Clock, between, resolve
-from anyretry._base.errors import RateLimited
-from anyretry._guards.gate import Gate
-from anyretry._guards.guard import Site
+from anyretry._admission.gate import Gate
+from anyretry._admission.guard import Site
+from anyretry._admission.waits import Wait, Waits, patience
+from anyretry._errors import RateLimited
 from anyretry._guards.store import Store, check_store
-from anyretry._guards.waits import Wait, Waits, patience
+from anyretry._values import checks
+from anyretry._values.checks import Duration
+from anyretry._waiting.clock import Clock, between, resolve
 
 
 class RateLimit(Gate[float]):

@@ -3,10 +3,10 @@
 from abc import ABC, abstractmethod
 from typing import Any, Protocol
 
-from anyretry._base import checks
-from anyretry._base.flag import Flag
-from anyretry._guards.circuit import Circuit
-from anyretry._guards.waits import Waits
+from anyretry._admission.waits import Waits
+from anyretry._guards.breaker.circuit import Circuit
+from anyretry._values import checks
+from anyretry._waiting.latch import Flag
 
 
 class Replica(Protocol):

@@ -5,20 +5,20 @@ from typing import Any, Literal
 
 from typing_extensions import override
 
-from anyretry._base import checks
-from anyretry._base.callables import Args, Function, Kwargs
-from anyretry._base.checks import Duration
-from anyretry._base.clock import REAL, deadline_in
-from anyretry._base.errors import AttemptTimeout
-from anyretry._base.loops import within
-from anyretry._base.scope import Frame, cancel_flags
-from anyretry._base.sleeping import sleep
-from anyretry._base.token import raise_if_set
-from anyretry._base.workers import WORKERS
+from anyretry._admission.gate import hidden_coroutine
+from anyretry._admission.guard import Guard, Site
+from anyretry._admission.waits import patience
+from anyretry._errors import AttemptTimeout
 from anyretry._guards.bulkhead import Bulkhead
-from anyretry._guards.gate import hidden_coroutine
-from anyretry._guards.guard import Guard, Site
-from anyretry._guards.waits import patience
+from anyretry._scopes.scope import Frame, cancel_flags
+from anyretry._scopes.token import raise_if_set
+from anyretry._values import checks
+from anyretry._values.callables import Args, Function, Kwargs
+from anyretry._values.checks import Duration
+from anyretry._waiting.clock import REAL, deadline_in
+from anyretry._waiting.runtimes import within
+from anyretry._waiting.sleeping import sleep
+from anyretry._waiting.threads import WORKERS
 
 _SYNC_MODES = ("cooperative", "abandon")
 

@@ -1,1 +1,1 @@
-"""The stateless half: settings, the decision after each failure, and the loops that obey it."""
+"""The policy and its decorator, the decision after each failure, and the loops that obey it."""

@@ -4,7 +4,13 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from anyretry._base.callables import (
+from anyretry._errors import mark_final
+from anyretry._retry.calls import async_retried, retried
+from anyretry._retry.prepare import check_fits
+from anyretry._retry.run import CANNOT_AWAIT_HOOK, Run
+from anyretry._retry.settings import Settings
+from anyretry._retry.streams import Resume, Stream
+from anyretry._values.callables import (
     STREAMS,
     Args,
     Function,
@@ -14,12 +20,6 @@ from anyretry._base.callables import (
     kind_of,
     name_of,
 )
-from anyretry._base.errors import mark_final
-from anyretry._retry.calls import async_retried, retried
-from anyretry._retry.prepare import check_fits
-from anyretry._retry.run import CANNOT_AWAIT_HOOK, Run
-from anyretry._retry.settings import Settings
-from anyretry._retry.streams import Resume, Stream
 from anyretry._wrapping.relay import relay
 
 

@@ -3,10 +3,10 @@
 from datetime import timedelta
 from typing import Any
 
-from anyretry._base import checks
-from anyretry._base.errors import Rejected
-from anyretry._base.sleeping import FOREVER
+from anyretry._errors import Rejected
 from anyretry._retry.settings import Settings
+from anyretry._values import checks
+from anyretry._waiting.sleeping import FOREVER
 
 
 def scheduled(policy: Settings, attempt: int) -> float:

@@ -3,14 +3,14 @@
 from types import CodeType, TracebackType
 from typing import Self
 
-from anyretry._base.callables import name_of
-from anyretry._base.loops import cancel_requests
+from anyretry._admission.guard import Site
+from anyretry._admission.tickets import Permits
 from anyretry._events.log import logger, printable
-from anyretry._guards.guard import Site
-from anyretry._guards.permits import Permits
 from anyretry._retry.prepare import aprepare, check_fits, prepare
 from anyretry._retry.run import Run
 from anyretry._retry.settings import Settings
+from anyretry._values.callables import name_of
+from anyretry._waiting.runtimes import cancel_requests
 
 
 class Attempt:

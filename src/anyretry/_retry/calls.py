@@ -9,11 +9,11 @@ from contextlib import closing
 from types import CoroutineType
 from typing import Any
 
-from anyretry._base.callables import Function
-from anyretry._base.scope import current_frame
-from anyretry._guards.guard import Site
+from anyretry._admission.guard import Site
 from anyretry._retry.run import Run
 from anyretry._retry.settings import Settings
+from anyretry._scopes.scope import current_frame
+from anyretry._values.callables import Function
 
 
 def retried(policy: Settings, fn: Function) -> Function:

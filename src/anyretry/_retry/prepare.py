@@ -1,7 +1,7 @@
 """What blocks and streams share: each is an attempt that no function stands around."""
 
-from anyretry._guards.guard import cannot_honour
-from anyretry._guards.permits import Permits
+from anyretry._admission.guard import cannot_honour
+from anyretry._admission.tickets import Permits
 from anyretry._retry.run import Run
 from anyretry._retry.settings import Settings
 

@@ -3,18 +3,18 @@
 import inspect
 from typing import Any
 
-from anyretry._base import scope
-from anyretry._base.callables import Args, Kwargs, instance_of, name_of
-from anyretry._base.clock import Deadline, deadline_in
-from anyretry._base.errors import AttemptTimeout, Rejected, is_final, unawaited
-from anyretry._base.flag import Flag, any_set
-from anyretry._base.loops import cancel_requests, hides_cancellation
-from anyretry._base.spent import any_argument, is_one_shot, is_spent
-from anyretry._base.token import raise_if_set
+from anyretry._errors import AttemptTimeout, Rejected, is_final, unawaited
 from anyretry._events.event import Event, EventKind
 from anyretry._events.listeners import is_heard, publish
 from anyretry._retry import backoff
 from anyretry._retry.settings import Settings
+from anyretry._scopes import scope
+from anyretry._scopes.token import raise_if_set
+from anyretry._values.callables import Args, Kwargs, instance_of, name_of
+from anyretry._values.spent import any_argument, is_one_shot, is_spent
+from anyretry._waiting.clock import Deadline, deadline_in
+from anyretry._waiting.latch import Flag, any_set
+from anyretry._waiting.runtimes import cancel_requests, hides_cancellation
 
 CANNOT_AWAIT_HOOK = "before_retry is async, so the call must be too: use `async def`, or acall"
 

@@ -5,17 +5,18 @@ from dataclasses import dataclass, fields
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias, TypedDict, Unpack
 
-from anyretry._base import checks, clock
-from anyretry._base.callables import name_of
-from anyretry._base.checks import Duration
-from anyretry._base.clock import Clock
-from anyretry._base.token import CancelToken
+from anyretry._admission.budget import RetryBudget
+from anyretry._admission.guard import Guard, check_order
 from anyretry._classify.http import retry_after
 from anyretry._classify.judge import is_transient
 from anyretry._classify.matcher import Conditions, Matcher
 from anyretry._events.listeners import Observer
-from anyretry._guards.budget import RetryBudget
-from anyretry._guards.guard import Guard, check_order
+from anyretry._scopes.token import CancelToken
+from anyretry._values import checks
+from anyretry._values.callables import name_of
+from anyretry._values.checks import Duration
+from anyretry._waiting import clock
+from anyretry._waiting.clock import Clock
 
 Jitter: TypeAlias = Literal["full", "equal", "decorrelated", "none"]
 JITTERS = ("full", "equal", "decorrelated", "none")

@@ -4,11 +4,11 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-from anyretry._base.callables import Args, Function, Kwargs, name_of
-from anyretry._guards.guard import Site
-from anyretry._guards.permits import Permits
+from anyretry._admission.guard import Site
+from anyretry._admission.tickets import Permits
 from anyretry._retry.prepare import aprepare, prepare
 from anyretry._retry.run import Run
+from anyretry._values.callables import Args, Function, Kwargs, name_of
 
 Resume: TypeAlias = Callable[[Any], Mapping[str, Any]]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import wrapt
 
-from anyretry._base.callables import Args, Function, Kind
+from anyretry._values.callables import Args, Function, Kind
 
 
 class _Recipe:

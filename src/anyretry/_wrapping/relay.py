@@ -4,7 +4,7 @@ import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from typing import Any, Protocol
 
-from anyretry._base.callables import Args, Function, Kind, Kwargs
+from anyretry._values.callables import Args, Function, Kind, Kwargs
 
 
 class Course(Protocol):

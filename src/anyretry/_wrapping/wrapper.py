@@ -9,7 +9,7 @@ from typing import Any, Self, TypeAlias
 
 import wrapt
 
-from anyretry._base.callables import Function, kind_of, name_of, takes_self
+from anyretry._values.callables import Function, kind_of, name_of, takes_self
 from anyretry._wrapping.by_value import CodeInDisguise, forwarder
 
 # Makes the closure that does the work. It must pickle, for wrappers that travel by value.

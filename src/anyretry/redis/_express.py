@@ -12,10 +12,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from anyretry._base.clock import Sleeper
-from anyretry._base.flag import Flag
-from anyretry._base.loops import within
-from anyretry._guards.waits import Wait, Waits
+from anyretry._admission.waits import Wait, Waits
+from anyretry._waiting.clock import Sleeper
+from anyretry._waiting.latch import Flag
+from anyretry._waiting.runtimes import within
 from anyretry.redis._layout import Script
 
 _LONGEST_WAIT = 0.05  # Short, since no token can end this wait.

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import quote
 
-from anyretry._guards.circuit import Circuit
+from anyretry._guards.breaker.circuit import Circuit
 
 VERSION = "v1"
 _CIRCUIT_LIFE_MS = 24 * 60 * 60 * 1000

@@ -5,14 +5,14 @@ from typing import Any, Self
 
 from typing_extensions import override
 
-from anyretry._base import checks
-from anyretry._base.checks import Duration
-from anyretry._base.flag import Flag
+from anyretry._admission.waits import Wait, Waits, patience
 from anyretry._guards.store import Replica, Store
-from anyretry._guards.waits import Wait, Waits, patience
+from anyretry._values import checks
+from anyretry._values.checks import Duration
+from anyretry._waiting.latch import Flag
 from anyretry.redis import _layout as layout
-from anyretry.redis._courier import Courier
-from anyretry.redis._link import parse
+from anyretry.redis._connections import parse
+from anyretry.redis._thread import Courier
 
 _LONGEST_WAIT = 0.8  # Socket timeouts come sooner, but they do not cover a hung name look-up.
 _SHORTEST_WAIT = 0.1  # So that a call with no time left cannot slip past the shared limit.

@@ -9,7 +9,7 @@ from opcode import opmap
 from types import AsyncGeneratorType, CoroutineType, FunctionType, GeneratorType
 from typing import Any
 
-from anyretry._base.callables import Args, Function, Kwargs, takes_self
+from anyretry._values.callables import Args, Function, Kwargs, takes_self
 
 _PLAIN = frozenset({str, bytes, int, float, bool, type(None)})
 _SMALL = 32  # A longer container is data, not a set of options.

@@ -5,11 +5,11 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mappin
 from dataclasses import FrozenInstanceError
 from typing import Any, NoReturn, ParamSpec, Self, TypeVar, Unpack
 
-from anyretry._api import config
-from anyretry._api.proxy import make_proxy
+from anyretry._retry import config
 from anyretry._retry.apply import apply, apply_awaiting, check_sync_hook
 from anyretry._retry.backoff import scheduled
 from anyretry._retry.blocks import Attempt, Attempts
+from anyretry._retry.proxy import make_proxy
 from anyretry._retry.settings import Given, Settings
 
 P = ParamSpec("P")

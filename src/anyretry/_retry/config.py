@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from anyretry._base.checks import nearest
 from anyretry._retry.settings import Settings, check_setting
+from anyretry._values.checks import nearest
 
 S = TypeVar("S", bound=Settings)
 

@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from itertools import combinations
 from typing import Any, ClassVar, Protocol, TypeVar
 
-from anyretry._base import checks
-from anyretry._base.callables import Args, Function, Kind, instance_of, kind_of, name_of
-from anyretry._base.scope import attempt_number
+from anyretry._admission.budget import RetryBudget
+from anyretry._admission.stateful import Shared
 from anyretry._classify.matcher import Matcher
 from anyretry._events.event import Event, EventKind
 from anyretry._events.listeners import Observer, is_heard, publish
-from anyretry._guards.budget import RetryBudget
-from anyretry._guards.shared import Shared
+from anyretry._scopes.scope import attempt_number
+from anyretry._values import checks
+from anyretry._values.callables import Args, Function, Kind, instance_of, kind_of, name_of
 from anyretry._wrapping.wrapper import Wrapper, decorate
 
 F = TypeVar("F", bound=Callable[..., Any])

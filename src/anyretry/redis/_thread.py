@@ -10,14 +10,14 @@ from queue import Empty, SimpleQueue
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from anyretry._base.flag import Flag
-from anyretry._base.forks import repair_after_fork
 from anyretry._events.event import error_type
 from anyretry._events.log import logger
 from anyretry._guards.store import Replica
+from anyretry._waiting.forks import repair_after_fork
+from anyretry._waiting.latch import Flag
 from anyretry.redis import _layout as layout
+from anyretry.redis._connections import Link
 from anyretry.redis._layout import Script
-from anyretry.redis._link import Link
 
 _LARGEST_BATCH = 500
 _MOST_SWAPS = 20

@@ -7,7 +7,7 @@ step twice does no more than taking it once, so that a store can replay it on a 
 import math
 from typing import NamedTuple, Self
 
-from anyretry._base.clock import between
+from anyretry._waiting.clock import between
 
 
 class Circuit(NamedTuple):

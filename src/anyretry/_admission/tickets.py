@@ -1,12 +1,12 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from anyretry._base.callables import Args, Kwargs
-from anyretry._guards.guard import Site
-from anyretry._guards.waits import Waits, await_through, wait_through
+from anyretry._admission.guard import Site
+from anyretry._admission.waits import Waits, await_through, wait_through
+from anyretry._values.callables import Args, Kwargs
 
 if TYPE_CHECKING:
-    from anyretry._guards.gate import Gate
+    from anyretry._admission.gate import Gate
 
 _NO_VERDICT = GeneratorExit()  # How an attempt that was given up is reported. Never raised.
 

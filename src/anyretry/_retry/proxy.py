@@ -8,10 +8,10 @@ from typing import Any
 
 import wrapt
 
-from anyretry._base.callables import Function, Kind, kind_of, name_of
 from anyretry._retry.apply import apply
 from anyretry._retry.calls import retried
 from anyretry._retry.settings import Settings
+from anyretry._values.callables import Function, Kind, kind_of, name_of
 from anyretry._wrapping.wrapper import wrap
 
 

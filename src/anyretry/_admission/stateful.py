@@ -2,7 +2,7 @@ import threading
 from functools import partial
 from typing import Any, Self
 
-from anyretry._base.forks import repair_after_fork
+from anyretry._waiting.forks import repair_after_fork
 
 
 class Shared:

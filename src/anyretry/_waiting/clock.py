@@ -5,10 +5,10 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeAlias
 
-from anyretry._base import checks
-from anyretry._base.flag import Flag
-from anyretry._base.loops import loop_time
-from anyretry._base.sleeping import asleep, sleep
+from anyretry._values import checks
+from anyretry._waiting.latch import Flag
+from anyretry._waiting.runtimes import loop_time
+from anyretry._waiting.sleeping import asleep, sleep
 
 Now: TypeAlias = Callable[[], float]
 # Clocks have different origins, so a deadline keeps the one that it was set by.

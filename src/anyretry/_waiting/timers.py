@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 from weakref import WeakMethod
 
-from anyretry._base.forks import repair_after_fork
-from anyretry._base.sleeping import FOREVER
+from anyretry._waiting.forks import repair_after_fork
+from anyretry._waiting.sleeping import FOREVER
 
 _SMALL_HEAP = 64
 

@@ -3,13 +3,13 @@ from functools import partial
 from types import MethodType
 from typing import Any, TypeVar, Unpack, overload
 
-from anyretry._api.policy import Policy
-from anyretry._base import checks
-from anyretry._base.callables import Args, Function, name_of
-from anyretry._guards.guard import Guard, check_order
+from anyretry._admission.guard import Guard, check_order
 from anyretry._retry.apply import apply, apply_chosen
+from anyretry._retry.policy import Policy
 from anyretry._retry.settings import Given
 from anyretry._retry.streams import Resume
+from anyretry._values import checks
+from anyretry._values.callables import Args, Function, name_of
 from anyretry._wrapping.wrapper import Build, decorate
 
 F = TypeVar("F", bound=Callable[..., Any])

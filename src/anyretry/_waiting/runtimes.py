@@ -14,7 +14,7 @@ from contextlib import asynccontextmanager, suppress
 from traceback import walk_tb
 from typing import Any, TypeAlias, TypeVar
 
-from anyretry._base.errors import is_final, leaves
+from anyretry._errors import is_final, leaves
 
 T = TypeVar("T")
 Job: TypeAlias = Callable[[], Coroutine[Any, Any, None]]

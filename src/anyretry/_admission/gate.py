@@ -6,12 +6,12 @@ from typing import Any, Generic, TypeVar
 
 from typing_extensions import override
 
-from anyretry._base.callables import STREAMS, Args, Function, Kind, kind_of
-from anyretry._base.errors import Rejected, unawaited
-from anyretry._base.scope import current_frame
-from anyretry._guards.guard import Guard, Site
-from anyretry._guards.permits import Permits
-from anyretry._guards.waits import Waits, await_through, wait_through
+from anyretry._admission.guard import Guard, Site
+from anyretry._admission.tickets import Permits
+from anyretry._admission.waits import Waits, await_through, wait_through
+from anyretry._errors import Rejected, unawaited
+from anyretry._scopes.scope import current_frame
+from anyretry._values.callables import STREAMS, Args, Function, Kind, kind_of
 from anyretry._wrapping.relay import relay
 
 Ticket = TypeVar("Ticket")

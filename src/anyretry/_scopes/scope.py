@@ -5,12 +5,12 @@ import threading
 from collections.abc import Sequence
 from contextvars import ContextVar
 
-from anyretry._base import checks
-from anyretry._base.checks import Duration
-from anyretry._base.clock import Deadline, between, deadline_in
-from anyretry._base.flag import Flag
-from anyretry._base.forks import repair_after_fork
-from anyretry._base.token import CancelToken
+from anyretry._scopes.token import CancelToken
+from anyretry._values import checks
+from anyretry._values.checks import Duration
+from anyretry._waiting.clock import Deadline, between, deadline_in
+from anyretry._waiting.forks import repair_after_fork
+from anyretry._waiting.latch import Flag
 
 _ALWAYS = (True,)
 

@@ -5,10 +5,14 @@ from typing import Any, Literal, NamedTuple
 
 from typing_extensions import override
 
-from anyretry._base import checks
-from anyretry._base.checks import Duration
-from anyretry._base.clock import Clock, resolve
-from anyretry._base.errors import (
+from anyretry._admission.gate import Gate
+from anyretry._admission.guard import Site
+from anyretry._admission.waits import Waits
+from anyretry._admission.window import Window
+from anyretry._classify.http import status_of
+from anyretry._classify.judge import is_transient
+from anyretry._classify.matcher import Conditions, Matcher
+from anyretry._errors import (
     AttemptTimeout,
     CircuitOpen,
     Rejected,
@@ -16,18 +20,14 @@ from anyretry._base.errors import (
     leaves,
     underlying,
 )
-from anyretry._base.loops import hides_cancellation
-from anyretry._base.scope import attempt_number
-from anyretry._classify.http import status_of
-from anyretry._classify.judge import is_transient
-from anyretry._classify.matcher import Conditions, Matcher
-from anyretry._guards import circuit as steps
-from anyretry._guards.gate import Gate
-from anyretry._guards.guard import Site
-from anyretry._guards.keeper import Keeper
+from anyretry._guards.breaker import circuit as steps
+from anyretry._guards.breaker.replica import Keeper
 from anyretry._guards.store import Store, check_store
-from anyretry._guards.waits import Waits
-from anyretry._guards.window import Window
+from anyretry._scopes.scope import attempt_number
+from anyretry._values import checks
+from anyretry._values.checks import Duration
+from anyretry._waiting.clock import Clock, resolve
+from anyretry._waiting.runtimes import hides_cancellation
 
 
 class _Probe(NamedTuple):

@@ -6,7 +6,7 @@ from datetime import timedelta
 from numbers import Integral, Real
 from typing import Any, TypeAlias, TypeVar
 
-from anyretry._base.callables import Kind, kind_of
+from anyretry._values.callables import Kind, kind_of
 
 T = TypeVar("T")
 Duration: TypeAlias = float | timedelta

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from queue import Empty, SimpleQueue
 from typing import TypeAlias
 
-from anyretry._base.flag import Flag
-from anyretry._base.forks import repair_after_fork
+from anyretry._waiting.forks import repair_after_fork
+from anyretry._waiting.latch import Flag
 
 Inbox: TypeAlias = SimpleQueue[tuple[Callable[[], None], Flag]]
 

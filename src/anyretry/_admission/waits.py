@@ -4,10 +4,10 @@ from collections.abc import Generator
 from contextlib import closing
 from typing import NamedTuple, TypeAlias, TypeVar
 
-from anyretry._base.clock import REAL, Sleeper
-from anyretry._base.flag import Flag
-from anyretry._base.scope import cancel_flags, seconds_left
-from anyretry._base.token import raise_if_set
+from anyretry._scopes.scope import cancel_flags, seconds_left
+from anyretry._scopes.token import raise_if_set
+from anyretry._waiting.clock import REAL, Sleeper
+from anyretry._waiting.latch import Flag
 
 T = TypeVar("T")
 

@@ -4,16 +4,16 @@ import threading
 from collections.abc import Callable
 from typing import TypeAlias
 
-from anyretry._base.clock import Clock
-from anyretry._base.flag import Flag
-from anyretry._base.forks import repair_after_fork
+from anyretry._admission.guard import Site
+from anyretry._admission.waits import Waits
+from anyretry._admission.window import Window
 from anyretry._events.event import Event
 from anyretry._events.listeners import publish
-from anyretry._guards.circuit import Circuit
-from anyretry._guards.guard import Site
+from anyretry._guards.breaker.circuit import Circuit
 from anyretry._guards.store import Store
-from anyretry._guards.waits import Waits
-from anyretry._guards.window import Window
+from anyretry._waiting.clock import Clock
+from anyretry._waiting.forks import repair_after_fork
+from anyretry._waiting.latch import Flag
 
 Step: TypeAlias = Callable[[Circuit, float], Circuit]
 

@@ -6,8 +6,8 @@ import time
 from collections.abc import Sequence
 from types import MethodType
 
-from anyretry._base.flag import Flag, Loop, Wake
-from anyretry._base.loops import asyncio_task
+from anyretry._waiting.latch import Flag, Loop, Wake
+from anyretry._waiting.runtimes import asyncio_task
 
 FOREVER = 1e9  # Thirty years. The system's timers overflow not far beyond it.
 _SIGNAL_CHECK = 0.05

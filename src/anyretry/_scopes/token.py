@@ -1,11 +1,11 @@
 from collections.abc import Iterable
 from typing import Any, Self
 
-from anyretry._base import checks
-from anyretry._base.checks import Duration
-from anyretry._base.errors import Aborted, mark_final
-from anyretry._base.flag import Flag
-from anyretry._base.timers import TIMERS
+from anyretry._errors import Aborted, mark_final
+from anyretry._values import checks
+from anyretry._values.checks import Duration
+from anyretry._waiting.latch import Flag
+from anyretry._waiting.timers import TIMERS
 
 
 def raise_if_set(flags: Iterable[Flag]) -> None:

@@ -1,8 +1,8 @@
-from anyretry._base import checks
-from anyretry._base.checks import Duration
-from anyretry._base.clock import Clock, resolve
-from anyretry._guards.shared import Shared
-from anyretry._guards.window import Window
+from anyretry._admission.stateful import Shared
+from anyretry._admission.window import Window
+from anyretry._values import checks
+from anyretry._values.checks import Duration
+from anyretry._waiting.clock import Clock, resolve
 
 
 class RetryBudget(Shared):

@@ -1,0 +1,1 @@
+"""How a call gets through its guards, whichever they are."""

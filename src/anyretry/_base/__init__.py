@@ -1,1 +1,0 @@
-"""What everything else stands on: errors, time, cancellation, scopes and waiting."""

@@ -1,0 +1,1 @@
+"""Cancel tokens, and the limits that reach down through nested calls."""

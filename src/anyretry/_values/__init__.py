@@ -1,0 +1,1 @@
+"""Looking at what users pass: callables, settings and arguments."""

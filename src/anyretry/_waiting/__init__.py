@@ -1,0 +1,1 @@
+"""Time, and the ways to wait for it in threads, on asyncio and on trio."""
