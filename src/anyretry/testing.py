@@ -11,7 +11,7 @@ from typing import Any, Self
 from anyretry._values import checks
 from anyretry._values.checks import Duration
 from anyretry._waiting.clock import DEFAULT, Clock
-from anyretry._waiting.latch import Flag, any_set
+from anyretry._waiting.latch import Latch, any_set
 from anyretry._waiting.sleeping import FOREVER, asleep
 
 __all__ = ["VirtualClock", "virtual_time"]
@@ -47,12 +47,12 @@ class VirtualClock(Clock):
     def draw(self) -> float:
         return 1.0
 
-    def sleep(self, seconds: float, flags: Sequence[Flag] = ()) -> None:
+    def sleep(self, seconds: float, latches: Sequence[Latch] = ()) -> None:
         self.sleeps.append(seconds)
-        if not any_set(flags):
+        if not any_set(latches):
             self.advance(seconds)
 
-    async def asleep(self, seconds: float, flags: Sequence[Flag] = ()) -> None:
+    async def asleep(self, seconds: float, latches: Sequence[Latch] = ()) -> None:
         """Sleep in virtual time, overlapping with other tasks. For simulations."""
         self.sleeps.append(seconds)
         queue = self._queues.setdefault(threading.get_ident(), [])
@@ -60,14 +60,14 @@ class VirtualClock(Clock):
         heappush(queue, sleeper)
         try:
             # Sleeps overlap because they end in order, each once the other tasks have settled.
-            while not any_set(flags):
+            while not any_set(latches):
                 if queue[0] is not sleeper:
-                    sleeper.turn = Flag()
-                    await asleep(FOREVER, (sleeper.turn, *flags))
+                    sleeper.turn = Latch()
+                    await asleep(FOREVER, (sleeper.turn, *latches))
                     continue
                 for _ in range(_TURNS_TO_SETTLE):
                     await asleep(0)
-                if queue[0] is sleeper and not any_set(flags):
+                if queue[0] is sleeper and not any_set(latches):
                     with self._lock:
                         self._now = max(self._now, sleeper.until)
                     return
@@ -91,7 +91,7 @@ class VirtualClock(Clock):
 class _Sleeper:
     def __init__(self, until: float, order: int) -> None:
         self.until, self.order = until, order
-        self.turn = Flag()
+        self.turn = Latch()
         self.gone = False
 
     def __lt__(self, other: Self) -> bool:

@@ -54,7 +54,7 @@ async def crowd(wait, size):
         start = time.perf_counter()
         for _ in range(size):
             group.start_soon(task)
-        while len(token._flag.sleepers) + len(token._flag.children) < size - 1:
+        while len(token._latch.sleepers) + len(token._latch.children) < size - 1:
             await anyio.sleep(0)
         used, _ = tracemalloc.get_traced_memory()
         tracemalloc.stop()

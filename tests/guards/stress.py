@@ -128,7 +128,7 @@ def run(calls, seed=1):
     assert counts["event retry"] + counts["event hedge"] <= 0.1 * counts["calls"]
     time.sleep(0.2)  # Abandoned threads may still be ending.
     assert bulkhead.in_flight == counts["inside"] == 0
-    assert not breaker._keeper.circuit.probes
+    assert not breaker._local.circuit.probes
     return counts
 
 

@@ -53,7 +53,7 @@ def test_a_cancelled_wait_gives_its_slot_back(runtime):
     runtime.call(limit, Script("ok"))
     with scope(cancel=token):
         call = in_thread(runtime.call, limit, Script("ok"))
-        wait_until(lambda: any(flag.sleepers for flag in token._flag.children))
+        wait_until(lambda: any(latch.sleepers for latch in token._latch.children))
         token.cancel()
         assert isinstance(call.exception(10), Aborted)
     with scope(max_time=1), pytest.raises(RateLimited) as caught:

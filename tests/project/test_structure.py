@@ -4,7 +4,7 @@ import dataclasses
 import pytest
 
 import anyretry
-from anyretry._retry.settings import Given
+from anyretry._retry.settings import Options
 from tests.support.processes import ROOT
 
 SOURCE = ROOT / "src" / "anyretry"
@@ -36,5 +36,5 @@ def test_every_public_name_exists_and_is_in_the_reference():
 def test_every_setting_is_typed_checked_and_documented():
     defaults = {field.name: field.default for field in dataclasses.fields(anyretry.Policy)}
     assert anyretry.Policy(**defaults) == anyretry.Policy()
-    assert list(defaults) == list(Given.__annotations__)
+    assert list(defaults) == list(Options.__annotations__)
     assert all(f":param {name}:" in anyretry.Policy.__doc__ for name in defaults)

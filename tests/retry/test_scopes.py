@@ -17,7 +17,7 @@ from anyretry import (
     scope,
     time_left,
 )
-from anyretry._scopes.scope import ROOT, current_frame
+from anyretry._scopes.scope import ROOT, current_level
 from tests.support.processes import in_thread
 from tests.support.ways import Pause, Script, story
 
@@ -164,7 +164,7 @@ def test_a_respawning_task_builds_no_chain():
             if n:
                 tasks.append(asyncio.create_task(generation(n - 1, done)))
             else:
-                done.set_result(current_frame().parent)
+                done.set_result(current_level().parent)
 
     async def main():
         await generation(50, done := asyncio.Future())

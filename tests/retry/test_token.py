@@ -19,7 +19,7 @@ HOUR = Policy(base_delay=3600, max_delay=3600, jitter="none")
 def test_a_cancel_from_another_thread_wakes_the_sleeper(way, events):
     token, work = CancelToken(), Script(ConnectionError)
     call = in_thread(way.call, HOUR.replace(cancel=token), work)
-    wait_until(lambda: token._flag.sleepers)
+    wait_until(lambda: token._latch.sleepers)
     token.cancel("closing")
     assert call.exception(10).reason == "closing"
     assert (work.calls, story(events)) == (1, ["retry", "cancelled"])
@@ -74,7 +74,7 @@ def test_a_closed_loop_does_not_stop_the_cancel():
     loop.run_until_complete(start())
     loop.close()
     call = in_thread(HOUR.replace(cancel=token).call, Script(ConnectionError))
-    wait_until(lambda: len(token._flag.sleepers) == 2)
+    wait_until(lambda: len(token._latch.sleepers) == 2)
     token.cancel()
     assert isinstance(call.exception(10), Aborted)
     sleeper.close()
@@ -131,7 +131,7 @@ def test_a_token_forgets_finished_sleepers_and_dead_children(runtime):
     child = CancelToken(token)
     child.cancel_after(3600)
     child = weakref.ref(child)
-    assert (child(), token._flag.sleepers, token._flag.children) == (None, {}, {})
+    assert (child(), token._latch.sleepers, token._latch.children) == (None, {}, {})
 
 
 def test_copies():

@@ -182,7 +182,7 @@ def test_an_outage_loses_no_call_and_sharing_resumes(runtime, fault, redis_serve
 
     end(redis_server)
     other = CircuitBreaker(name="db", store=(other_store := worker()))
-    wait_until(lambda: other.state == "open" and store._courier.online)
+    wait_until(lambda: other.state == "open" and store._thread.online)
     assert [admits(hourly(s, "after")) for s in (store, other_store)] == [True, False]
     assert sum("local state" in record.message for record in caplog.records) == 1
 
@@ -342,7 +342,7 @@ def test_a_breaker_that_arrives_by_pickle_respects_the_open_circuit(worker, clie
     for copy in copies:
         with pytest.raises(CircuitOpen):
             copy(abs)(1)
-    [store] = {copy._keeper._store for copy in copies}
+    [store] = {copy._local._store for copy in copies}
     store.close()
 
 

@@ -1,11 +1,11 @@
-from anyretry._admission.stateful import Shared
+from anyretry._admission.stateful import Stateful
 from anyretry._admission.window import Window
 from anyretry._values import checks
 from anyretry._values.checks import Duration
 from anyretry._waiting.clock import Clock, resolve
 
 
-class RetryBudget(Shared):
+class RetryBudget(Stateful):
     """Caps retries and hedges at a share of the traffic, so that an outage cannot multiply it.
 
     Give it to one or more policies as ``budget=``.

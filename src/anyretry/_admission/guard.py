@@ -5,7 +5,7 @@ from itertools import combinations
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from anyretry._admission.budget import RetryBudget
-from anyretry._admission.stateful import Shared
+from anyretry._admission.stateful import Stateful
 from anyretry._classify.matcher import Matcher
 from anyretry._events.event import Event, EventKind
 from anyretry._events.listeners import Observer, is_heard, publish
@@ -17,7 +17,7 @@ from anyretry._wrapping.wrapper import Wrapper, decorate
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Host(Protocol):
+class Listing(Protocol):
     """What a guard needs of the policy that lists it."""
 
     @property
@@ -34,12 +34,12 @@ class Host(Protocol):
     def _retry_on(self) -> Matcher: ...
 
 
-class Site:
+class Target:
     """The callable that a guard protects, and the policy that lists it, if one does."""
 
     __slots__ = ("fn", "is_async", "policy")
 
-    def __init__(self, fn: Any, is_async: bool, policy: Host | None = None) -> None:
+    def __init__(self, fn: Any, is_async: bool, policy: Listing | None = None) -> None:
         self.fn = fn
         self.is_async = is_async
         self.policy = policy
@@ -69,7 +69,7 @@ class Site:
             publish(event, on_event)
 
 
-class Guard(Shared):
+class Guard(Stateful):
     """A decorator, and an entry in a policy's ``guards``."""
 
     # Whether it needs a function to call, or can also stand around a block or a generator.
@@ -87,9 +87,9 @@ class Guard(Shared):
         kind = kind_of(fn)
         if kind not in (Kind.PLAIN, Kind.ASYNC):
             raise cannot_honour(type(self).__name__, "a generator")
-        return self._wrap(fn, Site(fn, kind is Kind.ASYNC))
+        return self._wrap(fn, Target(fn, kind is Kind.ASYNC))
 
-    def _wrap(self, call: Function, site: Site) -> Function:
+    def _wrap(self, call: Function, target: Target) -> Function:
         """Return `call` with this guard around it."""
         raise NotImplementedError
 
@@ -100,9 +100,9 @@ class Guard(Shared):
         """Give the seconds for which every call is sure to be rejected."""
         return 0.0
 
-    def _title(self, site: Site) -> str:
+    def _title(self, target: Target) -> str:
         kind = type(self).__name__
-        return f"{kind} {self.name!r}" if self.name else f"{kind} on {site.name}"
+        return f"{kind} {self.name!r}" if self.name else f"{kind} on {target.name}"
 
 
 def cannot_honour(setting: str, form: str) -> TypeError:

@@ -5,7 +5,7 @@ from typing import Any, Self
 from anyretry._waiting.forks import repair_after_fork
 
 
-class Shared:
+class Stateful:
     """Settings, with state that all callers share, so that a copy would defeat it."""
 
     def __init__(self, **settings: Any) -> None:

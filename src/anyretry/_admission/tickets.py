@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from anyretry._admission.guard import Site
+from anyretry._admission.guard import Target
 from anyretry._admission.waits import Waits, await_through, wait_through
 from anyretry._values.callables import Args, Kwargs
 
@@ -11,13 +11,13 @@ if TYPE_CHECKING:
 _NO_VERDICT = GeneratorExit()  # How an attempt that was given up is reported. Never raised.
 
 
-class Permits:
+class Tickets:
     """The tickets of one attempt of a block or a stream, which no function can stand around."""
 
-    def __init__(self, gates: Sequence[Any], site: Site, args: Args, kwargs: Kwargs) -> None:
+    def __init__(self, gates: Sequence[Any], target: Target, args: Args, kwargs: Kwargs) -> None:
         self.args, self.kwargs = args, kwargs
         self._gates: Sequence[Gate[Any]] = gates
-        self._site = site
+        self._site = target
         self._held: list[tuple[Gate[Any], Any]] = []
 
     def begin(self) -> None:

@@ -4,17 +4,17 @@ from collections.abc import Generator
 from contextlib import closing
 from typing import NamedTuple, TypeAlias, TypeVar
 
-from anyretry._scopes.scope import cancel_flags, seconds_left
+from anyretry._scopes.scope import cancel_latches, seconds_left
 from anyretry._scopes.token import raise_if_set
 from anyretry._waiting.clock import REAL, Sleeper
-from anyretry._waiting.latch import Flag
+from anyretry._waiting.latch import Latch
 
 T = TypeVar("T")
 
 
 class Wait(NamedTuple):
     seconds: float
-    unless: tuple[Flag, ...] = ()
+    unless: tuple[Latch, ...] = ()
     sleeper: Sleeper = REAL
 
 
@@ -29,24 +29,24 @@ def patience(max_wait: float | None) -> float:
 
 
 def wait_through(waits: Waits[T]) -> T:
-    cancels = cancel_flags()
+    cancels = cancel_latches()
     with closing(waits):
         while True:
             raise_if_set(cancels)
             try:
-                seconds, flags, sleeper = next(waits)
+                seconds, latches, sleeper = next(waits)
             except StopIteration as done:
                 return done.value  # type: ignore[no-any-return]
-            sleeper.sleep(seconds, flags + cancels)
+            sleeper.sleep(seconds, latches + cancels)
 
 
 async def await_through(waits: Waits[T]) -> T:
-    cancels = cancel_flags()
+    cancels = cancel_latches()
     with closing(waits):
         while True:
             raise_if_set(cancels)
             try:
-                seconds, flags, sleeper = next(waits)
+                seconds, latches, sleeper = next(waits)
             except StopIteration as done:
                 return done.value  # type: ignore[no-any-return]
-            await sleeper.asleep(seconds, flags + cancels)
+            await sleeper.asleep(seconds, latches + cancels)

@@ -27,7 +27,7 @@ _SQLSTATES = {
     "08003": TRANSIENT,  # Connection does not exist
     "08006": TRANSIENT,  # Connection failure
     "08007": TRANSIENT,  # Lost during commit
-    "08S01": TRANSIENT,  # Link failure
+    "08S01": TRANSIENT,  # Connections failure
     "40001": NO_EFFECT,  # Serialization failure
     "40P01": NO_EFFECT,  # Deadlock
     "53300": NO_EFFECT,  # Too many connections

@@ -4,12 +4,12 @@ from typing import Any
 from typing_extensions import override
 
 from anyretry._admission.gate import Gate
-from anyretry._admission.guard import Site
+from anyretry._admission.guard import Target
 from anyretry._admission.waits import Wait, Waits, patience
 from anyretry._errors import BulkheadFull
 from anyretry._values import checks
 from anyretry._values.checks import Duration
-from anyretry._waiting.latch import Flag
+from anyretry._waiting.latch import Latch
 
 
 class _Places:
@@ -21,8 +21,8 @@ class _Places:
         # A free place is an item here, so that taking or freeing one is atomic, and needs no lock.
         self.free: deque[None] = deque()
         self.unused = limit  # Places that have never been needed, and so take no memory.
-        self.queue: OrderedDict[Flag, None] = OrderedDict()
-        self.granted: set[Flag] = set()  # Given a place, but not yet awake to take it.
+        self.queue: OrderedDict[Latch, None] = OrderedDict()
+        self.granted: set[Latch] = set()  # Options a place, but not yet awake to take it.
 
 
 class Bulkhead(Gate[_Places]):
@@ -64,8 +64,8 @@ class Bulkhead(Gate[_Places]):
         return places
 
     @override
-    def _enter(self, site: Site) -> Waits[_Places]:
-        places, turn, seconds = self._places, Flag(), patience(self.max_wait)
+    def _enter(self, target: Target) -> Waits[_Places]:
+        places, turn, seconds = self._places, Latch(), patience(self.max_wait)
         try:
             with self._lock:
                 places.queue[turn] = None
@@ -74,15 +74,17 @@ class Bulkhead(Gate[_Places]):
                 yield Wait(seconds, (turn,))
         except BaseException:
             if self._claim(places, turn):
-                self._exit(places, site, None, None)
+                self._exit(places, target, None, None)
             raise
         if self._claim(places, turn):
             return places
         waited = f" after {seconds:.3g} s" if seconds else ""
-        raise BulkheadFull(f"{self._title(site)} has all {self.limit} places taken{waited}")
+        raise BulkheadFull(f"{self._title(target)} has all {self.limit} places taken{waited}")
 
     @override
-    def _exit(self, ticket: _Places, site: Site, error: BaseException | None, result: Any) -> None:
+    def _exit(
+        self, ticket: _Places, target: Target, error: BaseException | None, result: Any
+    ) -> None:
         # A waiter queues and then looks for a place. This does the reverse, so one sees the other.
         ticket.free.append(None)
         if ticket.queue:
@@ -94,7 +96,7 @@ class Bulkhead(Gate[_Places]):
             if not turn.set() and self._claim(places, turn):
                 places.free.append(None)
 
-    def _grant(self, places: _Places) -> Flag | None:
+    def _grant(self, places: _Places) -> Latch | None:
         """Give a place to the first in the queue, if there is one of each."""
         with self._lock:
             if not places.queue:
@@ -109,7 +111,7 @@ class Bulkhead(Gate[_Places]):
             places.granted.add(turn)
             return turn
 
-    def _claim(self, places: _Places, turn: Flag) -> bool:
+    def _claim(self, places: _Places, turn: Latch) -> bool:
         """Leave the queue, and tell whether a place was ours. Only the first to ask hears yes."""
         with self._lock:
             places.queue.pop(turn, None)

@@ -4,7 +4,7 @@ from functools import partial, wraps
 from types import CoroutineType
 from typing import Any
 
-from anyretry._admission.guard import F, Site, cannot_honour
+from anyretry._admission.guard import F, Target, cannot_honour
 from anyretry._classify.judge import is_transient
 from anyretry._classify.matcher import Conditions, Matcher
 from anyretry._errors import Rejected, is_final, unawaited
@@ -40,13 +40,13 @@ def _with_fallback(handler: Function, on: Matcher, fn: Function) -> Function:
     cannot_await = f"{name_of(fn)} is sync, so its fallback handler cannot be async"
     if kind_of(handler) is Kind.ASYNC and Kind.ASYNC not in (kind, kind_of(innermost(fn))):
         raise TypeError(cannot_await)
-    site = Site(fn, kind is Kind.ASYNC)
+    target = Target(fn, kind is Kind.ASYNC)
 
     def handles(error: Exception, args: Args, is_async: bool) -> bool:
         if is_final(error) or (is_async and hides_cancellation(error)):
             return False
         if matches := on.matches(error, attempt_number()):
-            site.emit("fallback", None, args, error)
+            target.emit("fallback", None, args, error)
         return matches
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -70,7 +70,7 @@ def _with_fallback(handler: Function, on: Matcher, fn: Function) -> Function:
             result = handler(error, *args, **kwargs)
             return await result if inspect.isawaitable(result) else result
 
-    return async_call if site.is_async else call
+    return async_call if target.is_async else call
 
 
 def _awaiting(coroutine: Coroutine[Any, Any, Any], fn: Function) -> Function:

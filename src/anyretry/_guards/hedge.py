@@ -3,15 +3,15 @@ from typing import Any
 
 from typing_extensions import override
 
-from anyretry._admission.guard import Guard, Site
+from anyretry._admission.guard import Guard, Target
 from anyretry._errors import Rejected
-from anyretry._scopes.scope import cancel_flags, seconds_left
+from anyretry._scopes.scope import cancel_latches, seconds_left
 from anyretry._scopes.token import raise_if_set
 from anyretry._values import checks
 from anyretry._values.callables import Args, Function, Kwargs
 from anyretry._values.checks import Duration
 from anyretry._values.spent import any_argument, is_one_shot
-from anyretry._waiting.latch import Flag, any_set
+from anyretry._waiting.latch import Latch, any_set
 from anyretry._waiting.runtimes import racers
 from anyretry._waiting.sleeping import FOREVER, asleep
 
@@ -32,24 +32,24 @@ class Hedge(Guard):
         super().__init__(after=after, extra=extra, name=name)
 
     @override
-    def _wrap(self, call: Function, site: Site) -> Function:
-        if not site.is_async:
+    def _wrap(self, call: Function, target: Target) -> Function:
+        if not target.is_async:
             raise TypeError(
-                f"Hedge could not cancel the losing copies of {site.name}, which is sync; "
+                f"Hedge could not cancel the losing copies of {target.name}, which is sync; "
                 "make it an `async def`, or use `await policy.acall(...)`"
             )
 
         async def hedged(*args: Any, **kwargs: Any) -> Any:
-            raise_if_set(cancel_flags())
+            raise_if_set(cancel_latches())
             race = _Race(partial(call, *args, **kwargs))
             try:
                 async with racers() as start:
                     start(race.entrant())
                     for _ in range(self.extra):
                         await asleep(self.after, (race.over,))
-                        if race.over.state or not _may_add_copy(site, args, kwargs):
+                        if race.over.state or not _may_add_copy(target, args, kwargs):
                             break
-                        site.emit("hedge", self.name, args)
+                        target.emit("hedge", self.name, args)
                         start(race.entrant())
                     while not race.over.state:
                         await asleep(FOREVER, (race.over,))
@@ -60,19 +60,19 @@ class Hedge(Guard):
         return hedged
 
 
-def _may_add_copy(site: Site, args: Args, kwargs: Kwargs) -> bool:
-    policy = site.policy
-    if any_set(cancel_flags()) or seconds_left() <= 0:
+def _may_add_copy(target: Target, args: Args, kwargs: Kwargs) -> bool:
+    policy = target.policy
+    if any_set(cancel_latches()) or seconds_left() <= 0:
         return False
     trusted = policy is not None and policy.allow_spent_arguments
-    if not trusted and any_argument(site.fn, args, kwargs, is_one_shot):
+    if not trusted and any_argument(target.fn, args, kwargs, is_one_shot):
         return False
     return policy is None or policy.budget is None or policy.budget._withdraw()
 
 
 class _Race:
     def __init__(self, call: Function) -> None:
-        self.over = Flag()
+        self.over = Latch()
         self.errors: list[BaseException] = []
         self._results: list[Any] = []
         self._call = call

@@ -4,7 +4,7 @@ import math
 from typing_extensions import override
 
 from anyretry._admission.gate import Gate
-from anyretry._admission.guard import Site
+from anyretry._admission.guard import Target
 from anyretry._admission.waits import Wait, Waits, patience
 from anyretry._errors import RateLimited
 from anyretry._guards.store import Store, check_store
@@ -100,11 +100,11 @@ class RateLimit(Gate[float]):
         return True, between(now, max(slot, now))
 
     @override
-    def _enter(self, site: Site) -> Waits[float]:
+    def _enter(self, target: Target) -> Waits[float]:
         granted, seconds = yield from self._reserve(patience(self.max_wait) + 1e-9)
         if not granted:
             raise RateLimited(
-                f"{self._title(site)} allows {self.rate:g} calls in {self.per:g} s, and its next "
+                f"{self._title(target)} allows {self.rate:g} calls in {self.per:g} s, and its next "
                 f"slot, in {seconds:.3g} s, is past max_wait or the deadline",
                 seconds,
             )

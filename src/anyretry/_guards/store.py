@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from anyretry._admission.waits import Waits
 from anyretry._guards.breaker.circuit import Circuit
 from anyretry._values import checks
-from anyretry._waiting.latch import Flag
+from anyretry._waiting.latch import Latch
 
 
 class Replica(Protocol):
@@ -29,15 +29,15 @@ class Store(ABC):
         """Ask for a rate limit's next slot. Give (granted, seconds to it), or None in an outage."""
 
     @abstractmethod
-    def _follow(self, name: str, replica: Replica) -> Flag:
+    def _follow(self, name: str, replica: Replica) -> Latch:
         """Keep a replica up to date for as long as it lives, beginning with a `_sync`."""
 
     @abstractmethod
-    def _sync(self, replica: Replica) -> Flag:
-        """Bring a replica up to date now. The flag is set when that is done, or has failed."""
+    def _sync(self, replica: Replica) -> Latch:
+        """Bring a replica up to date now. The latch is set when that is done, or has failed."""
 
     @abstractmethod
-    def _wait_for(self, answered: Flag) -> Waits[None]:
+    def _wait_for(self, answered: Latch) -> Waits[None]:
         """Wait for the server, but not for long."""
 
 

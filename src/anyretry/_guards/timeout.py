@@ -6,11 +6,11 @@ from typing import Any, Literal
 from typing_extensions import override
 
 from anyretry._admission.gate import hidden_coroutine
-from anyretry._admission.guard import Guard, Site
+from anyretry._admission.guard import Guard, Target
 from anyretry._admission.waits import patience
 from anyretry._errors import AttemptTimeout
 from anyretry._guards.bulkhead import Bulkhead
-from anyretry._scopes.scope import Frame, cancel_flags
+from anyretry._scopes.scope import Level, cancel_latches
 from anyretry._scopes.token import raise_if_set
 from anyretry._values import checks
 from anyretry._values.callables import Args, Function, Kwargs
@@ -18,7 +18,7 @@ from anyretry._values.checks import Duration
 from anyretry._waiting.clock import REAL, deadline_in
 from anyretry._waiting.runtimes import within
 from anyretry._waiting.sleeping import sleep
-from anyretry._waiting.threads import WORKERS
+from anyretry._waiting.threads import SPARE_THREADS
 
 _SYNC_MODES = ("cooperative", "abandon")
 
@@ -52,56 +52,60 @@ class Timeout(Guard):
             )
 
     @override
-    def _wrap(self, call: Function, site: Site) -> Function:
+    def _wrap(self, call: Function, target: Target) -> Function:
         async def timed(*args: Any, **kwargs: Any) -> Any:
             seconds = patience(self.seconds)
-            frame = self._open_frame(site)
+            level = self._open_level(target)
             try:
-                timed_out = partial(self._timed_out, seconds, site, args)
+                timed_out = partial(self._timed_out, seconds, target, args)
                 return await within(seconds, call(*args, **kwargs), timed_out)
             finally:
-                frame.close()
+                level.close()
 
         def cooperative(*args: Any, **kwargs: Any) -> Any:
-            frame = self._open_frame(site)
+            level = self._open_level(target)
             try:
                 result = call(*args, **kwargs)
             finally:
-                frame.close()
+                level.close()
             if type(result) is CoroutineType:
-                raise hidden_coroutine(result, site)
+                raise hidden_coroutine(result, target)
             return result
 
         def abandoning(*args: Any, **kwargs: Any) -> Any:
-            raise_if_set(cancel_flags())
+            raise_if_set(cancel_latches())
             seconds = patience(self.seconds)
             outcome, context = _Outcome(), contextvars.copy_context()
-            done = WORKERS.start(partial(context.run, outcome.capture, cooperative, args, kwargs))
+            done = SPARE_THREADS.start(
+                partial(context.run, outcome.capture, cooperative, args, kwargs)
+            )
             sleep(seconds, (done,))
             if done.state:
                 return outcome.unwrap()
-            raise self._timed_out(seconds, site, args)
+            raise self._timed_out(seconds, target, args)
 
-        if site.is_async:
+        if target.is_async:
             return timed
         if self.sync is None:
             raise TypeError(
-                f"Timeout cannot stop {site.name}, which is sync. Pass sync='cooperative' and give "
-                "time_left() to the client, or sync='abandon' to leave it running in a thread"
+                f"Timeout cannot stop {target.name}, which is sync. Pass sync='cooperative' and "
+                "give time_left() to the client, or sync='abandon' to leave it running in a thread"
             )
         return cooperative if self.sync == "cooperative" else abandoning
 
-    def _timed_out(self, seconds: float, site: Site, args: Args) -> AttemptTimeout:
+    def _timed_out(self, seconds: float, target: Target, args: Args) -> AttemptTimeout:
         by_deadline = seconds < self.seconds
         when = "at the deadline, after" if by_deadline else "after"
-        error = AttemptTimeout(f"{self._title(site)} gave up on an attempt {when} {seconds:.3g} s")
-        error.by_deadline, error.still_running = by_deadline, not site.is_async
-        site.emit("timeout", self.name, args, error)
+        error = AttemptTimeout(
+            f"{self._title(target)} gave up on an attempt {when} {seconds:.3g} s"
+        )
+        error.by_deadline, error.still_running = by_deadline, not target.is_async
+        target.emit("timeout", self.name, args, error)
         return error
 
-    def _open_frame(self, site: Site) -> Frame:
-        raise_if_set(cancel_flags())
-        return Frame(deadline=deadline_in(self.seconds, REAL, in_loop=site.is_async))
+    def _open_level(self, target: Target) -> Level:
+        raise_if_set(cancel_latches())
+        return Level(deadline=deadline_in(self.seconds, REAL, in_loop=target.is_async))
 
 
 class _Outcome:

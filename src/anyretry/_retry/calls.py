@@ -9,10 +9,10 @@ from contextlib import closing
 from types import CoroutineType
 from typing import Any
 
-from anyretry._admission.guard import Site
+from anyretry._admission.guard import Target
 from anyretry._retry.run import Run
 from anyretry._retry.settings import Settings
-from anyretry._scopes.scope import current_frame
+from anyretry._scopes.scope import current_level
 from anyretry._values.callables import Function
 
 
@@ -23,7 +23,7 @@ def retried(policy: Settings, fn: Function) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         if budget is not None:
             budget._deposit()
-        if needs_run or ((alarms := current_frame().alarms) and any(alarms)):
+        if needs_run or ((alarms := current_level().alarms) and any(alarms)):
             return _drive(Run(policy, fn, args, kwargs, False), attempt)
         try:
             result = attempt(*args, **kwargs) if kwargs else attempt(*args)
@@ -53,7 +53,7 @@ def async_retried(policy: Settings, fn: Function, attempt: Function) -> Function
     async def call(*args: Any, **kwargs: Any) -> Any:
         if budget is not None:
             budget._deposit()
-        if needs_run or ((alarms := current_frame().alarms) and any(alarms)):
+        if needs_run or ((alarms := current_level().alarms) and any(alarms)):
             return await _adrive(Run(policy, fn, args, kwargs, True), attempt)
         try:
             result = await (attempt(*args, **kwargs) if kwargs else attempt(*args))
@@ -74,9 +74,9 @@ def async_retried(policy: Settings, fn: Function, attempt: Function) -> Function
 
 
 def _guarded(policy: Settings, fn: Function, attempt: Function, is_async: bool) -> Function:
-    site = Site(fn, is_async, policy)
+    target = Target(fn, is_async, policy)
     for guard in reversed(policy.guards):
-        attempt = guard._wrap(attempt, site)
+        attempt = guard._wrap(attempt, target)
     return attempt
 
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, Unpack, overload
 from anyretry._admission.guard import Guard, check_order
 from anyretry._retry.apply import apply, apply_chosen
 from anyretry._retry.policy import Policy
-from anyretry._retry.settings import Given
+from anyretry._retry.settings import Options
 from anyretry._retry.streams import Resume
 from anyretry._values import checks
 from anyretry._values.callables import Args, Function, name_of
@@ -22,7 +22,7 @@ def retrying(
     *,
     policy_from: Callable[[Any], Policy] | None = None,
     resume: Resume | None = None,
-    **settings: Unpack[Given],
+    **settings: Unpack[Options],
 ) -> Callable[[F], F]: ...
 @overload
 def retrying(fn: F, /) -> F: ...
@@ -32,7 +32,7 @@ def retrying(
     *,
     policy_from: Callable[[Any], Policy] | None = None,
     resume: Resume | None = None,
-    **settings: Unpack[Given],
+    **settings: Unpack[Options],
 ) -> Any:
     """Retry a function, a method or a generator, sync or async.
 
@@ -82,7 +82,7 @@ def _refuse_mistakes(value: object) -> None:
 
 
 def _per_call(
-    policy_from: Function, settings: Given, resume: Resume | None, fn: Function
+    policy_from: Function, settings: Options, resume: Resume | None, fn: Function
 ) -> Function:
     bound = (fn.__self__,) if isinstance(fn, MethodType) else ()
 

@@ -10,7 +10,7 @@ from anyretry._retry.apply import apply, apply_awaiting, check_sync_hook
 from anyretry._retry.backoff import scheduled
 from anyretry._retry.blocks import Attempt, Attempts
 from anyretry._retry.proxy import make_proxy
-from anyretry._retry.settings import Given, Settings
+from anyretry._retry.settings import Options, Settings
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -44,12 +44,12 @@ class Policy(Settings):
     """
 
     @classmethod
-    def from_mapping(cls, mapping: Mapping[str, Any], /, **defaults: Unpack[Given]) -> Self:
+    def from_mapping(cls, mapping: Mapping[str, Any], /, **defaults: Unpack[Options]) -> Self:
         """Build a policy from plain values, such as a TOML table. They override ``defaults``."""
         return config.build(cls, config.mapping_entries(mapping), defaults)
 
     @classmethod
-    def from_env(cls, prefix: str, /, **defaults: Unpack[Given]) -> Self:
+    def from_env(cls, prefix: str, /, **defaults: Unpack[Options]) -> Self:
         """Build a policy from variables such as ``DB_RETRY_MAX_DELAY=5s``, given ``"DB_RETRY"``."""
         return config.build(cls, config.prefixed_entries(os.environ, prefix), defaults)
 

@@ -13,7 +13,7 @@ from anyretry._scopes.token import raise_if_set
 from anyretry._values.callables import Args, Kwargs, instance_of, name_of
 from anyretry._values.spent import any_argument, is_one_shot, is_spent
 from anyretry._waiting.clock import Deadline, deadline_in
-from anyretry._waiting.latch import Flag, any_set
+from anyretry._waiting.latch import Latch, any_set
 from anyretry._waiting.runtimes import cancel_requests, hides_cancellation
 
 CANNOT_AWAIT_HOOK = "before_retry is async, so the call must be too: use `async def`, or acall"
@@ -23,7 +23,7 @@ class Run:
     """A driver calls `begin`, makes an attempt, reports it, and sleeps if told to go on."""
 
     __slots__ = (
-        *("_backoff", "_cancels", "_deadline", "_frame", "_waited"),
+        *("_backoff", "_cancels", "_deadline", "_level", "_waited"),
         *("args", "attempt", "cancel_requests", "delay", "fn", "is_async", "kwargs"),
         *("policy", "repair_for"),
     )
@@ -38,8 +38,8 @@ class Run:
         self.is_async = is_async
         self.delay: float | None = None  # The sleep before the next attempt, if one is planned.
         self.repair_for: Event | None = None  # All that holds an error through that sleep.
-        self._frame: scope.Frame | None = None
-        self._cancels: tuple[Flag, ...] = ()  # What ends that sleep early.
+        self._level: scope.Level | None = None
+        self._cancels: tuple[Latch, ...] = ()  # What ends that sleep early.
         self.cancel_requests = 0  # How many the task was known to have before this attempt.
         self.restart()
 
@@ -59,7 +59,7 @@ class Run:
 
     def begin(self) -> None:
         """Start the planned attempt, or go back into the current one, unless a token forbids it."""
-        cancel, outer = self.policy.cancel, scope.current_frame()
+        cancel, outer = self.policy.cancel, scope.current_level()
         if self.delay is not None:
             if self._cancels and any_set(self._cancels):
                 self._emit("gave_up", reason="cancelled")
@@ -68,9 +68,9 @@ class Run:
             self._waited += self.delay
             self.delay = None
         elif cancel or outer.cancels:
-            raise_if_set(self._cancel_flags())
+            raise_if_set(self._cancel_latches())
         if self.attempt > 1 or cancel or self._deadline or outer.alarms:
-            self._frame = scope.Frame(self.attempt, cancel, self._deadline)
+            self._level = scope.Level(self.attempt, cancel, self._deadline)
 
     def repair(self) -> None:
         if self.repair_for is not None and inspect.iscoroutine(pending := self._call_hook()):
@@ -85,14 +85,14 @@ class Run:
         return event and self.policy.before_retry and self.policy.before_retry(event)
 
     def end(self) -> None:
-        """Leave the running attempt's frame, if there is one."""
-        if self._frame is not None:
-            self._frame.close()
-            self._frame = None
+        """Leave the running attempt's level, if there is one."""
+        if self._level is not None:
+            self._level.close()
+            self._level = None
 
     def close(self) -> None:
         self.repair_for = None
-        if self._frame is not None:
+        if self._level is not None:
             self.end()
 
     def succeeded(self, result: object = None) -> None:
@@ -149,11 +149,11 @@ class Run:
     def _objection(self, outcome: object) -> str | None:
         """Give the first reason not to retry. If there is none, pay for it and set `delay`."""
         policy = self.policy
-        scoped = scope.current_frame() is not scope.ROOT
+        scoped = scope.current_level() is not scope.ROOT
         allowances = scope.allowances() if scoped else ()
         if self.attempt == policy.attempts or (allowances and scope.any_empty(allowances)):
             return "exhausted"
-        self._cancels = self._cancel_flags() if scoped or policy.cancel else ()
+        self._cancels = self._cancel_latches() if scoped or policy.cancel else ()
         if self._cancels and any_set(self._cancels):
             return "cancelled"
         hint = backoff.hinted(policy, outcome)
@@ -181,9 +181,9 @@ class Run:
         self.delay = delay
         return None
 
-    def _cancel_flags(self) -> tuple[Flag, ...]:
+    def _cancel_latches(self) -> tuple[Latch, ...]:
         own = self.policy.cancel
-        return scope.cancel_flags() if own is None else (own._flag, *scope.cancel_flags())
+        return scope.cancel_latches() if own is None else (own._latch, *scope.cancel_latches())
 
     def _emit(
         self,

@@ -22,7 +22,7 @@ Jitter: TypeAlias = Literal["full", "equal", "decorrelated", "none"]
 JITTERS = ("full", "equal", "decorrelated", "none")
 
 
-class Given(TypedDict, total=False):
+class Options(TypedDict, total=False):
     """The settings as callers write them."""
 
     attempts: int | None
@@ -76,16 +76,16 @@ class Settings:
         _clock: ClassVar[Clock]
         _needs_run: ClassVar[bool]
 
-    def __init__(self, **settings: Unpack[Given]) -> None:
+    def __init__(self, **settings: Unpack[Options]) -> None:
         self._assign({}, settings, None)
 
-    def replace(self, **settings: Unpack[Given]) -> Self:
+    def replace(self, **settings: Unpack[Options]) -> Self:
         """Return a copy with these settings changed."""
         copy = object.__new__(type(self))
         copy._assign(self._given, settings, None if "retry_on" in settings else self._retry_on)
         return copy
 
-    def _assign(self, checked: dict[str, Any], new: Given, retry_on: Matcher | None) -> None:
+    def _assign(self, checked: dict[str, Any], new: Options, retry_on: Matcher | None) -> None:
         given = checked | {name: check_setting(name, value) for name, value in new.items()}
         values = _DEFAULTS | given
         if "base_delay" not in given:

@@ -4,8 +4,8 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-from anyretry._admission.guard import Site
-from anyretry._admission.tickets import Permits
+from anyretry._admission.guard import Target
+from anyretry._admission.tickets import Tickets
 from anyretry._retry.prepare import aprepare, prepare
 from anyretry._retry.run import Run
 from anyretry._values.callables import Args, Function, Kwargs, name_of
@@ -14,42 +14,42 @@ Resume: TypeAlias = Callable[[Any], Mapping[str, Any]]
 
 
 class Stream:
-    """The `Course` of a retried generator."""
+    """The `Supervisor` of a retried generator."""
 
     def __init__(self, run: Run, resume: Resume | None) -> None:
         self.args, self.kwargs = run.args, run.kwargs
         self._run = run
         self._resume = resume
         self._has_progressed = False
-        self._permits: Permits | None = None
+        self._tickets: Tickets | None = None
         if run.policy.budget is not None:
             run.policy.budget._deposit()
         if guards := run.policy.guards:
-            site = Site(run.fn, run.is_async, run.policy)
-            self._permits = Permits(guards, site, run.args, run.kwargs)
+            target = Target(run.fn, run.is_async, run.policy)
+            self._tickets = Tickets(guards, target, run.args, run.kwargs)
 
     def begin(self) -> None:
-        prepare(self._run, self._permits)
+        prepare(self._run, self._tickets)
 
     async def abegin(self) -> None:
-        await aprepare(self._run, self._permits)
+        await aprepare(self._run, self._tickets)
 
     def progressed(self) -> None:
         self._has_progressed = True
-        if self._permits:
-            self._permits.progressed()
+        if self._tickets:
+            self._tickets.progressed()
         self._run.succeeded()
 
     def succeeded(self) -> None:
-        if self._permits:
-            self._permits.succeeded()
+        if self._tickets:
+            self._tickets.succeeded()
         if not self._has_progressed:
             self._run.succeeded()
 
     def failed(self, error: Exception, last_item: object) -> bool:
         run = self._run
-        if self._permits:
-            self._permits.release(error)
+        if self._tickets:
+            self._tickets.release(error)
         if not self._has_progressed:
             return run.failed(error)
         if self._resume is None:
@@ -65,8 +65,8 @@ class Stream:
         return run.plan(error, None)
 
     def close(self) -> None:
-        if self._permits:
-            self._permits.close()
+        if self._tickets:
+            self._tickets.close()
         self._run.close()
 
 

@@ -10,7 +10,7 @@ from anyretry._values import checks
 from anyretry._values.checks import Duration
 from anyretry._waiting.clock import Deadline, between, deadline_in
 from anyretry._waiting.forks import repair_after_fork
-from anyretry._waiting.latch import Flag
+from anyretry._waiting.latch import Latch
 
 _ALWAYS = (True,)
 
@@ -34,17 +34,17 @@ class Allowance:
             return True
 
 
-class Frame:
+class Level:
     """One scope or attempt, current from its creation until `close`.
 
-    `cancels` and `alarms` sum up the whole chain of frames for the first-try paths: while none of
+    `cancels` and `alarms` sum up the whole chain of levels for the first-try paths: while none of
     them is true, no token is cancelled, and (for `alarms`) no retry is running. They may raise a
     false alarm. The functions below give the exact answers.
     """
 
     __slots__ = (
         *("alarms", "allowance", "attempt", "cancels", "deadline"),
-        *("flag", "open", "parent", "shield", "token"),
+        *("latch", "open", "parent", "shield", "token"),
     )
 
     def __init__(
@@ -55,10 +55,10 @@ class Frame:
         allowance: Allowance | None = None,
         shield: bool = False,
     ) -> None:
-        parent = current_frame()
+        parent = current_level()
         while not parent.open and not parent.shield:
             parent = parent.parent  # Or a task that keeps respawning would grow the chain for ever.
-        self.parent: Frame = parent
+        self.parent: Level = parent
         self.attempt = attempt
         self.token = token
         self.deadline = deadline
@@ -67,10 +67,10 @@ class Frame:
         self.open: bool = True
         self.cancels: tuple[object, ...] = () if shield else parent.cancels
         if token is not None:
-            self.cancels += (token._flag.state,)
-            # Sleepers watch this, not the token, so that closing the frame lets go of them.
-            self.flag = Flag()
-            self.flag.follow(token._flag)
+            self.cancels += (token._latch.state,)
+            # Sleepers watch this, not the token, so that closing the level lets go of them.
+            self.latch = Latch()
+            self.latch.follow(token._latch)
         retrying = parent.alarms is _ALWAYS if attempt is None else attempt > 1
         self.alarms: tuple[object, ...] = _ALWAYS if retrying else self.cancels
         _current.set(self)
@@ -78,54 +78,54 @@ class Frame:
     def close(self) -> None:
         self.open = False
         if self.token is not None:
-            self.flag.unfollow(self.token._flag)
-        # Not `reset`: a generator may close its frames out of order, or in another context.
-        if current_frame() is self:
+            self.latch.unfollow(self.token._latch)
+        # Not `reset`: a generator may close its levels out of order, or in another context.
+        if current_level() is self:
             _current.set(self.parent)
 
 
-ROOT = Frame.__new__(Frame)
+ROOT = Level.__new__(Level)
 ROOT.open, ROOT.cancels, ROOT.alarms = True, (), ()
-_current = ContextVar("anyretry.frame", default=ROOT)
-current_frame = _current.get
+_current = ContextVar("anyretry.level", default=ROOT)
+current_level = _current.get
 
 
-def binding_frames() -> list[Frame]:
-    """List the frames whose limits hold here, innermost first."""
-    frames = []
-    frame = current_frame()
-    while frame is not ROOT:
-        if frame.open:
-            frames.append(frame)
-        if frame.shield:
+def binding_levels() -> list[Level]:
+    """List the levels whose limits hold here, innermost first."""
+    levels = []
+    level = current_level()
+    while level is not ROOT:
+        if level.open:
+            levels.append(level)
+        if level.shield:
             break
-        frame = frame.parent
-    return frames
+        level = level.parent
+    return levels
 
 
-def cancel_flags() -> tuple[Flag, ...]:
-    """Give the flags that cancel a call here.
+def cancel_latches() -> tuple[Latch, ...]:
+    """Give the latches that cancel a call here.
 
     A sleeper must keep them, and check the same ones when it wakes: by then the scope whose cancel
     woke it may have ended.
     """
-    if not current_frame().cancels:
+    if not current_level().cancels:
         return ()
-    return tuple([frame.flag for frame in binding_frames() if frame.token is not None])
+    return tuple([level.latch for level in binding_levels() if level.token is not None])
 
 
 def seconds_left(own: Deadline | None = None) -> float:
     """Give the time to the nearest deadline: negative past it, infinite without one."""
     left = math.inf if own is None else between(own[0](), own[1])
-    for frame in binding_frames():
-        if frame.deadline is not None:
-            now, at = frame.deadline
+    for level in binding_levels():
+        if level.deadline is not None:
+            now, at = level.deadline
             left = min(left, between(now(), at))
     return left
 
 
 def allowances() -> list[Allowance]:
-    return [frame.allowance for frame in binding_frames() if frame.allowance is not None]
+    return [level.allowance for level in binding_levels() if level.allowance is not None]
 
 
 def any_empty(accounts: Sequence[Allowance]) -> bool:
@@ -170,19 +170,19 @@ class scope:
             total_retries = checks.count("total_retries", total_retries, least=0)
         self._total_retries = total_retries
         self._shield = checks.switch("shield", shield)
-        self._frame: Frame | None = None
+        self._level: Level | None = None
 
     def __enter__(self) -> None:
-        if self._frame is not None:
+        if self._level is not None:
             raise RuntimeError("this scope is in use; call scope(...) anew for each `with` block")
         deadline = None if self._max_time is None else deadline_in(self._max_time)
         allowance = None if self._total_retries is None else Allowance(self._total_retries)
-        self._frame = Frame(None, self._cancel, deadline, allowance, self._shield)
+        self._level = Level(None, self._cancel, deadline, allowance, self._shield)
 
     def __exit__(self, *exc_info: object) -> None:
-        if self._frame is not None:
-            self._frame.close()
-            self._frame = None
+        if self._level is not None:
+            self._level.close()
+            self._level = None
 
 
 def time_left() -> float | None:
@@ -193,9 +193,9 @@ def time_left() -> float | None:
 
 def attempt_number() -> int:
     """Give the number of the innermost running attempt, or 1 outside any."""
-    frame = current_frame()
-    while frame is not ROOT:
-        if frame.open and frame.attempt is not None:
-            return frame.attempt
-        frame = frame.parent
+    level = current_level()
+    while level is not ROOT:
+        if level.open and level.attempt is not None:
+            return level.attempt
+        level = level.parent
     return 1

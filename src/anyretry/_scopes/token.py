@@ -4,15 +4,15 @@ from typing import Any, Self
 from anyretry._errors import Aborted, mark_final
 from anyretry._values import checks
 from anyretry._values.checks import Duration
-from anyretry._waiting.latch import Flag
+from anyretry._waiting.latch import Latch
 from anyretry._waiting.timers import TIMERS
 
 
-def raise_if_set(flags: Iterable[Flag]) -> None:
-    """Raise the cancellation of the first of these tokens' flags that is set."""
-    for flag in flags:
-        if flag.state:
-            reason = flag.state["reason"]
+def raise_if_set(latches: Iterable[Latch]) -> None:
+    """Raise the cancellation of the first of these tokens' latches that is set."""
+    for latch in latches:
+        if latch.state:
+            reason = latch.state["reason"]
             if not isinstance(reason, BaseException):
                 raise Aborted(reason)
             # Many calls raise this one object, so it must keep nothing of the call before.
@@ -37,10 +37,10 @@ class CancelToken:
         for parent in parents:
             if not isinstance(parent, CancelToken):
                 raise TypeError(f"a CancelToken's parents must be CancelTokens, not {parent!r}")
-        self._flag = Flag()
+        self._latch = Latch()
         self._parents = parents  # Held, so that a grandparent's cancel always finds its way here.
         for parent in parents:
-            self._flag.follow(parent._flag)
+            self._latch.follow(parent._latch)
 
     def cancel(self, reason: object = None) -> None:
         """Cancel, from any thread, event loop or signal handler. The first cancel wins.
@@ -50,7 +50,7 @@ class CancelToken:
         """
         if isinstance(reason, BaseException) and not self.cancelled:
             mark_final(reason)
-        self._flag.set(reason)
+        self._latch.set(reason)
 
     def cancel_after(self, seconds: Duration, reason: object = None) -> None:
         """Cancel once ``seconds`` of real time have passed."""
@@ -62,20 +62,20 @@ class CancelToken:
     @property
     def cancelled(self) -> bool:
         """Whether this token or one of its parents was cancelled."""
-        return bool(self._flag.state)
+        return bool(self._latch.state)
 
     @property
     def reason(self) -> object:
         """What the first ``cancel()`` was given, or ``None``."""
-        return self._flag.state.get("reason")
+        return self._latch.state.get("reason")
 
     def raise_if_cancelled(self) -> None:
         """Raise what a stopped call would raise. Long attempts can call this between steps."""
-        raise_if_set((self._flag,))
+        raise_if_set((self._latch,))
 
     def __del__(self) -> None:
         for parent in self._parents:
-            self._flag.unfollow(parent._flag)
+            self._latch.unfollow(parent._latch)
 
     def __repr__(self) -> str:
         return f"<CancelToken {'cancelled' if self.cancelled else 'not cancelled'}>"

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeAlias
 
 from anyretry._values import checks
-from anyretry._waiting.latch import Flag
+from anyretry._waiting.latch import Latch
 from anyretry._waiting.runtimes import loop_time
 from anyretry._waiting.sleeping import asleep, sleep
 
@@ -16,8 +16,8 @@ Deadline: TypeAlias = tuple[Now, float]
 
 
 class Sleeper:
-    sleep: Callable[[float, Sequence[Flag]], None]
-    asleep: Callable[[float, Sequence[Flag]], Awaitable[None]]
+    sleep: Callable[[float, Sequence[Latch]], None]
+    asleep: Callable[[float, Sequence[Latch]], Awaitable[None]]
 
 
 class Clock(Sleeper):

@@ -13,7 +13,7 @@ Wake: TypeAlias = Callable[[], object]
 Loop: TypeAlias = "EventLoopToken | None"  # None for a thread.
 
 
-class Flag:
+class Latch:
     """Set once, from anywhere.
 
     A signal handler may set it in the middle of any other method, so it takes no lock: each step is
@@ -26,25 +26,25 @@ class Flag:
     def __init__(self) -> None:
         self.state: dict[str, object] = {}  # Empty until set, and then {"reason": ...}.
         self.sleepers: dict[Wake, Loop] = {}
-        self.children: dict[Flag, None] = {}
+        self.children: dict[Latch, None] = {}
 
-    def follow(self, parent: "Flag") -> None:
+    def follow(self, parent: "Latch") -> None:
         parent.children[self] = None
         if parent.state:
             self.set(parent.state["reason"])
 
-    def unfollow(self, parent: "Flag") -> None:
+    def unfollow(self, parent: "Latch") -> None:
         parent.children.pop(self, None)
 
     def set(self, reason: object = None) -> bool:
-        """Set this flag and its followers. Return False if a sleeper's event loop has closed."""
+        """Set this latch and its followers. Return False if a sleeper's event loop has closed."""
         batches: dict[Loop, list[Wake]] = {}
         pending = [(self, reason)]
         while pending:
-            flag, reason = pending.pop()
-            reason = flag.state.setdefault("reason", reason)
-            pending += [(child, reason) for child, _ in _drain(flag.children)]
-            for wake, loop in _drain(flag.sleepers):
+            latch, reason = pending.pop()
+            reason = latch.state.setdefault("reason", reason)
+            pending += [(child, reason) for child, _ in _drain(latch.children)]
+            for wake, loop in _drain(latch.sleepers):
                 batches.setdefault(loop, []).append(wake)
 
         reached_all = True
@@ -60,8 +60,8 @@ class Flag:
         return reached_all
 
 
-def any_set(flags: Iterable[Flag]) -> bool:
-    return any(flag.state for flag in flags)
+def any_set(latches: Iterable[Latch]) -> bool:
+    return any(latch.state for latch in latches)
 
 
 def _drain(items: dict[K, V]) -> Iterator[tuple[K, V]]:
@@ -74,5 +74,5 @@ def _drain(items: dict[K, V]) -> Iterator[tuple[K, V]]:
 
 def _wake_all(batch: list[Wake]) -> None:
     for wake in reversed(batch):  # The longest asleep first.
-        with suppress(RuntimeError):  # A thread's lock, which another flag has released.
+        with suppress(RuntimeError):  # A thread's lock, which another latch has released.
             wake()

@@ -9,14 +9,14 @@ from queue import Empty, SimpleQueue
 from typing import TypeAlias
 
 from anyretry._waiting.forks import repair_after_fork
-from anyretry._waiting.latch import Flag
+from anyretry._waiting.latch import Latch
 
-Inbox: TypeAlias = SimpleQueue[tuple[Callable[[], None], Flag]]
+Inbox: TypeAlias = SimpleQueue[tuple[Callable[[], None], Latch]]
 
 _IDLE_SECONDS = 5
 
 
-class Workers:
+class SpareThreads:
     def __init__(self) -> None:
         self._after_fork()
         repair_after_fork(self)
@@ -24,15 +24,15 @@ class Workers:
     def _after_fork(self) -> None:
         self._idle: dict[Inbox, bool] = {}
 
-    def start(self, job: Callable[[], None]) -> Flag:
-        """Run a job that does not raise, at once. Give a flag that is set when it ends."""
+    def start(self, job: Callable[[], None]) -> Latch:
+        """Run a job that does not raise, at once. Give a latch that is set when it ends."""
         try:
             inbox, _ = self._idle.popitem()
         except KeyError:
             inbox = SimpleQueue()
-            name = "anyretry-worker"
+            name = "anyretry-spare"
             threading.Thread(target=self._work, args=(inbox,), name=name, daemon=True).start()
-        done = Flag()
+        done = Latch()
         inbox.put((job, done))
         return done
 
@@ -43,11 +43,11 @@ class Workers:
             except Empty:
                 if self._idle.pop(inbox, False):
                     return
-                continue  # Somebody has just picked this worker.
+                continue  # Somebody has just picked this thread.
             job()
             del job
             self._idle[inbox] = True
             done.set()
 
 
-WORKERS = Workers()
+SPARE_THREADS = SpareThreads()

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from anyretry._values.callables import Args, Function, Kind, Kwargs
 
 
-class Course(Protocol):
+class Supervisor(Protocol):
     """The decisions for one stream."""
 
     args: Args
@@ -30,16 +30,16 @@ class Course(Protocol):
         """Let go of whatever is still held, with no verdict."""
 
 
-def relay(fn: Function, kind: Kind, start: Callable[[Args, Kwargs], Course]) -> Function:
+def relay(fn: Function, kind: Kind, start: Callable[[Args, Kwargs], Supervisor]) -> Function:
     def stream(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        course, item, thrown_in = start(args, kwargs), None, False
+        supervisor, item, thrown_in = start(args, kwargs), None, False
         try:
             while True:
-                course.begin()
+                supervisor.begin()
                 try:
-                    source = fn(*course.args, **course.kwargs)
+                    source = fn(*supervisor.args, **supervisor.kwargs)
                     item = next(source)
-                    course.progressed()
+                    supervisor.progressed()
                     while True:
                         try:
                             sent = yield item
@@ -54,23 +54,23 @@ def relay(fn: Function, kind: Kind, start: Callable[[Args, Kwargs], Course]) -> 
                         else:
                             item = next(source) if sent is None else source.send(sent)
                 except StopIteration as stop:
-                    course.succeeded()
+                    supervisor.succeeded()
                     return stop.value
                 except Exception as error:
-                    if thrown_in or not course.failed(error, item):
+                    if thrown_in or not supervisor.failed(error, item):
                         raise
         finally:
-            course.close()
+            supervisor.close()
 
     async def async_stream(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        course, item, thrown_in = start(args, kwargs), None, False
+        supervisor, item, thrown_in = start(args, kwargs), None, False
         try:
             while True:
-                await course.abegin()
+                await supervisor.abegin()
                 try:
-                    source = fn(*course.args, **course.kwargs)
+                    source = fn(*supervisor.args, **supervisor.kwargs)
                     item = await _first_step(source)
-                    course.progressed()
+                    supervisor.progressed()
                     while True:
                         try:
                             sent = yield item
@@ -85,13 +85,13 @@ def relay(fn: Function, kind: Kind, start: Callable[[Args, Kwargs], Course]) -> 
                         else:
                             item = await source.asend(sent)
                 except StopAsyncIteration:
-                    course.succeeded()
+                    supervisor.succeeded()
                     return
                 except Exception as error:
-                    if thrown_in or not course.failed(error, item):
+                    if thrown_in or not supervisor.failed(error, item):
                         raise
         finally:
-            course.close()
+            supervisor.close()
 
     return stream if kind is Kind.GENERATOR else async_stream
 

@@ -52,7 +52,7 @@ def _connection(options: dict[str, Any]) -> Any:
     return options.pop("connection_class", redis.Connection)(**options)
 
 
-class Link:
+class Connections:
     def __init__(self, options: dict[str, Any]) -> None:
         self._options = options
         self._connections: dict[Address, Any] = {}

@@ -14,7 +14,7 @@ from typing import Any
 
 from anyretry._admission.waits import Wait, Waits
 from anyretry._waiting.clock import Sleeper
-from anyretry._waiting.latch import Flag
+from anyretry._waiting.latch import Latch
 from anyretry._waiting.runtimes import within
 from anyretry.redis._layout import Script
 
@@ -58,10 +58,10 @@ class ExpressLine(Sleeper):
         if self._in_use.acquire(blocking=False):  # For good. If it is in use, its user closes it.
             self._connection.disconnect()
 
-    def sleep(self, seconds: float, flags: Sequence[Flag]) -> None:
+    def sleep(self, seconds: float, latches: Sequence[Latch]) -> None:
         self._selector.select(seconds)
 
-    async def asleep(self, seconds: float, flags: Sequence[Flag]) -> None:
+    async def asleep(self, seconds: float, latches: Sequence[Latch]) -> None:
         import anyio
 
         with suppress(TimeoutError):

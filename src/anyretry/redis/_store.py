@@ -9,10 +9,10 @@ from anyretry._admission.waits import Wait, Waits, patience
 from anyretry._guards.store import Replica, Store
 from anyretry._values import checks
 from anyretry._values.checks import Duration
-from anyretry._waiting.latch import Flag
+from anyretry._waiting.latch import Latch
 from anyretry.redis import _layout as layout
 from anyretry.redis._connections import parse
-from anyretry.redis._thread import Courier
+from anyretry.redis._thread import StoreThread
 
 _LONGEST_WAIT = 0.8  # Socket timeouts come sooner, but they do not cover a hung name look-up.
 _SHORTEST_WAIT = 0.1  # So that a call with no time left cannot slip past the shared limit.
@@ -37,8 +37,8 @@ class RedisStore(Store):
         self.prefix = prefix
         self._url = url
         # Twice as often, which leaves time for the news to be written and read.
-        self._courier = Courier(options, self._address, self.sync_every / 2)
-        self._close = weakref.finalize(self, self._courier.close)  # Which also runs at exit.
+        self._thread = StoreThread(options, self._address, self.sync_every / 2)
+        self._close = weakref.finalize(self, self._thread.close)  # Which also runs at exit.
 
     def close(self) -> None:
         """Send any news that is pending, and stop the store's thread. Guards go on locally."""
@@ -65,30 +65,30 @@ class RedisStore(Store):
     ) -> Waits[tuple[bool, float] | None]:
         key = layout.key(self.prefix, "rate", name)
         script, reply = layout.reserve(key, interval, slack, patience), None
-        if self._courier.online and (line := self._courier.link.express_line(key)):
+        if self._thread.online and (line := self._thread.connections.express_line(key)):
             reply = yield from line.ask(script)
         if reply is None:
-            request = self._courier.submit(script)
+            request = self._thread.submit(script)
             yield from self._wait_for(request.done)
             reply = request.reply
         return None if reply is None else layout.read_reservation(reply)
 
     @override
-    def _follow(self, name: str, replica: Replica) -> Flag:
-        self._courier.follow(layout.key(self.prefix, "circuit", name), replica)
+    def _follow(self, name: str, replica: Replica) -> Latch:
+        self._thread.follow(layout.key(self.prefix, "circuit", name), replica)
         return self._sync(replica)
 
     @override
-    def _sync(self, replica: Replica) -> Flag:
-        return self._courier.submit(replica).done
+    def _sync(self, replica: Replica) -> Latch:
+        return self._thread.submit(replica).done
 
     @override
-    def _wait_for(self, answered: Flag) -> Waits[None]:
+    def _wait_for(self, answered: Latch) -> Waits[None]:
         if not answered.state:
             seconds = max(patience(_LONGEST_WAIT), _SHORTEST_WAIT)
             yield Wait(seconds, (answered,))
             if not answered.state and seconds == _LONGEST_WAIT:
-                self._courier.report_outage("no answer")
+                self._thread.report_outage("no answer")
 
 
 @lru_cache(maxsize=16)

@@ -1,6 +1,6 @@
 """The thread that connects to Redis, polls it, and notices when it fails.
 
-Callers leave a request and wait on its flag, so threads, asyncio and trio are served alike, no
+Callers leave a request and wait on its latch, so threads, asyncio and trio are served alike, no
 event loop is blocked, and a crowd of requests shares one round trip.
 """
 
@@ -14,9 +14,9 @@ from anyretry._events.event import error_type
 from anyretry._events.log import logger
 from anyretry._guards.store import Replica
 from anyretry._waiting.forks import repair_after_fork
-from anyretry._waiting.latch import Flag
+from anyretry._waiting.latch import Latch
 from anyretry.redis import _layout as layout
-from anyretry.redis._connections import Link
+from anyretry.redis._connections import Connections
 from anyretry.redis._layout import Script
 
 _LARGEST_BATCH = 500
@@ -33,10 +33,10 @@ class Request:
     def __init__(self, subject: Script | Replica) -> None:
         self.subject = subject
         self.reply: Any = None
-        self.done = Flag()
+        self.done = Latch()
 
 
-class Courier:
+class StoreThread:
     def __init__(self, options: dict[str, Any], address: str, poll_every: float) -> None:
         self._options, self._address, self._poll_every = options, address, poll_every
         self._replicas: WeakKeyDictionary[Replica, str] = WeakKeyDictionary()
@@ -47,7 +47,7 @@ class Courier:
     def _after_fork(self) -> None:
         self.online = not self._closed
         self._lock = threading.RLock()
-        self.link = Link(self._options)
+        self.connections = Connections(self._options)
         self._requests: SimpleQueue[Request | None] = SimpleQueue()
         self._failed: dict[str, Script] = {}  # Tried again, to learn when an outage is over.
         self._thread: threading.Thread | None = None
@@ -97,7 +97,7 @@ class Courier:
             if polling := time.monotonic() >= poll_at:
                 poll_at = time.monotonic() + self._poll_every
             self._deliver(requests, polling)
-        self.link.close()
+        self.connections.close()
 
     def _collect(self, seconds: float) -> list[Request]:
         try:
@@ -114,7 +114,7 @@ class Courier:
         scripts = {r: r.subject for r in requests if isinstance(r.subject, Script)}
         try:
             if recovering:
-                self.link.run(list(self._failed.values()))
+                self.connections.run(list(self._failed.values()))
             elif not (self.online or self._closed):
                 return
             if scripts:
@@ -136,13 +136,13 @@ class Courier:
 
     def _run_scripts(self, scripts: dict[Request, Script]) -> None:
         start = time.monotonic()
-        replies = self.link.run(list(scripts.values()))
+        replies = self.connections.run(list(scripts.values()))
         is_near = time.monotonic() - start < _NEAR
         for request, reply in zip(scripts, replies, strict=True):
             request.reply = reply
             request.done.set()
         if is_near:
-            self.link.open_express_line(next(iter(scripts.values())).key)
+            self.connections.open_express_line(next(iter(scripts.values())).key)
 
     def _sync_replicas(self) -> None:
         with self._lock:
@@ -151,7 +151,7 @@ class Courier:
         for _ in range(_MOST_SWAPS):  # Whatever loses every race stays in its journal.
             if not swaps:
                 return
-            replies = self.link.run(list(swaps.values()))
+            replies = self.connections.run(list(swaps.values()))
             for (replica, script), reply in zip(list(swaps.items()), replies, strict=True):
                 text, now = layout.read_swap(reply)
                 stored = layout.load(text)

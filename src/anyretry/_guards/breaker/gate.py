@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 from typing_extensions import override
 
 from anyretry._admission.gate import Gate
-from anyretry._admission.guard import Site
+from anyretry._admission.guard import Target
 from anyretry._admission.waits import Waits
 from anyretry._admission.window import Window
 from anyretry._classify.http import status_of
@@ -21,7 +21,7 @@ from anyretry._errors import (
     underlying,
 )
 from anyretry._guards.breaker import circuit as steps
-from anyretry._guards.breaker.replica import Keeper
+from anyretry._guards.breaker.replica import LocalCircuit
 from anyretry._guards.store import Store, check_store
 from anyretry._scopes.scope import attempt_number
 from anyretry._values import checks
@@ -86,79 +86,79 @@ class CircuitBreaker(Gate[Window | _Probe]):
             clock=clock,
             store=store,
         )
-        self._keeper = Keeper(name, self.window, self._clock, check_store(store, name, clock))
+        self._local = LocalCircuit(name, self.window, self._clock, check_store(store, name, clock))
 
     @property
     def state(self) -> Literal["closed", "open", "half_open"]:
         """``"closed"``, ``"open"`` or ``"half_open"``."""
-        circuit = self._keeper.circuit
+        circuit = self._local.circuit
         if circuit.open_until is None:
             return "closed"
         return "open" if circuit.stays_open_for(self._clock.now()) else "half_open"
 
     def force_open(self) -> None:
         """Open the circuit, and hold it open until :meth:`reset`."""
-        self._keeper.take(partial(steps.force_open, new_era=_new_id()))
+        self._local.take(partial(steps.force_open, new_era=_new_id()))
 
     def reset(self) -> None:
         """Close the circuit, and forget the calls that it has counted."""
-        self._keeper.take(partial(steps.reset, new_era=_new_id()))
+        self._local.take(partial(steps.reset, new_era=_new_id()))
 
     @override
     def _stays_open_for(self) -> float:
-        return self._keeper.circuit.stays_open_for(self._clock.now())
+        return self._local.circuit.stays_open_for(self._clock.now())
 
     @override
     def _try_enter(self) -> Window | None:
-        keeper = self._keeper
-        return keeper.counts if keeper.has_caught_up else None
+        local = self._local
+        return local.counts if local.has_caught_up else None
 
     @override
-    def _enter(self, site: Site) -> Waits[Window | _Probe]:
-        yield from self._keeper.catch_up()
+    def _enter(self, target: Target) -> Waits[Window | _Probe]:
+        yield from self._local.catch_up()
         while not self._stays_open_for():
             probe = _new_id()
             admit = partial(steps.admit, probe=probe, probes=self.probes, open_for=self.open_for)
             try:
                 # The store has the last word: another worker may have taken the place, or by the
                 # server's clock it may be a moment too soon, and worth asking again.
-                if not (yield from self._keeper.take_and_confirm(admit, site)):
+                if not (yield from self._local.take_and_confirm(admit, target)):
                     break
             except BaseException:
-                self._settle(_Probe("", probe), None, site)
+                self._settle(_Probe("", probe), None, target)
                 raise
-            if (circuit := self._keeper.circuit).has_probe(probe):
+            if (circuit := self._local.circuit).has_probe(probe):
                 return _Probe(circuit.era, probe)
-        if (counts := self._keeper.counts) is not None:
+        if (counts := self._local.counts) is not None:
             return counts
         seconds = self._stays_open_for()
         if seconds == math.inf:
-            raise CircuitOpen(f"{self._title(site)} is held open until reset()")
+            raise CircuitOpen(f"{self._title(target)} is held open until reset()")
         if seconds:
-            raise CircuitOpen(f"{self._title(site)} is open for another {seconds:.3g} s", seconds)
-        raise CircuitOpen(f"{self._title(site)} is half-open, and waiting for its probes")
+            raise CircuitOpen(f"{self._title(target)} is open for another {seconds:.3g} s", seconds)
+        raise CircuitOpen(f"{self._title(target)} is half-open, and waiting for its probes")
 
     @override
-    def _progress(self, ticket: Window | _Probe, site: Site) -> Window | _Probe:
+    def _progress(self, ticket: Window | _Probe, target: Target) -> Window | _Probe:
         if isinstance(ticket, Window):
             return ticket
-        self._settle(ticket, False, site)
-        return self._keeper.counts or Window(self.window, self._clock.now())
+        self._settle(ticket, False, target)
+        return self._local.counts or Window(self.window, self._clock.now())
 
     @override
     def _exit(
-        self, ticket: Window | _Probe, site: Site, error: BaseException | None, result: Any
+        self, ticket: Window | _Probe, target: Target, error: BaseException | None, result: Any
     ) -> None:
         failed = None
         try:
             if error is not None:
-                failed = self._is_failure(error, site)
-            elif (policy := site.policy) is None or policy.retry_on_result is None:
+                failed = self._is_failure(error, target)
+            elif (policy := target.policy) is None or policy.retry_on_result is None:
                 failed = False
             else:
                 failed = self._failure_on is None and bool(policy.retry_on_result(result))
         finally:
-            if ticket is self._keeper.counts and failed is not None:
+            if ticket is self._local.counts and failed is not None:
                 with self._lock:
                     if (now := self._clock.now()) >= ticket.edge:
                         ticket.roll(now)
@@ -166,17 +166,17 @@ class CircuitBreaker(Gate[Window | _Probe]):
                     ticket.marked += failed
                     failing = ticket.marked and ticket.marked / ticket.calls >= self.failure_rate
                 if failing and ticket.calls >= self.min_calls:
-                    self._trip(ticket, site)
+                    self._trip(ticket, target)
             elif type(ticket) is _Probe:
-                self._settle(ticket, failed, site)
+                self._settle(ticket, failed, target)
 
-    def _is_failure(self, error: BaseException, site: Site) -> bool | None:
+    def _is_failure(self, error: BaseException, target: Target) -> bool | None:
         """Judge an error, or give None if it says nothing about the backend."""
         parts = list(leaves(error)) if isinstance(error, ExceptionGroup) else [error]
         if (
             is_final(error)
             or all(map(_says_nothing, parts))
-            or (site.is_async and hides_cancellation(error))
+            or (target.is_async and hides_cancellation(error))
         ):
             return None
         if self._failure_on is not None:
@@ -184,18 +184,21 @@ class CircuitBreaker(Gate[Window | _Probe]):
         return (
             is_transient(error)
             or any((status_of(link) or 0) >= 500 for link in underlying(error))
-            or (site.policy is not None and site.policy._retry_on.matches(error, attempt_number()))
+            or (
+                target.policy is not None
+                and target.policy._retry_on.matches(error, attempt_number())
+            )
         )
 
-    def _trip(self, counts: Window, site: Site) -> None:
-        era = self._keeper.circuit.era
-        if counts is self._keeper.counts:
+    def _trip(self, counts: Window, target: Target) -> None:
+        era = self._local.circuit.era
+        if counts is self._local.counts:
             trip = partial(steps.trip, era=era, new_era=_new_id(), open_for=self.open_for)
-            self._keeper.take(trip, site)
+            self._local.take(trip, target)
 
-    def _settle(self, probe: _Probe, failed: bool | None, site: Site) -> None:
+    def _settle(self, probe: _Probe, failed: bool | None, target: Target) -> None:
         outcome = partial(steps.settle, era=probe.era, probe=probe.id, failed=failed)
-        self._keeper.take(partial(outcome, probes=self.probes, open_for=self.open_for), site)
+        self._local.take(partial(outcome, probes=self.probes, open_for=self.open_for), target)
 
 
 def _says_nothing(error: BaseException) -> bool:

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from typing import TypeAlias
 
-from anyretry._admission.guard import Site
+from anyretry._admission.guard import Target
 from anyretry._admission.waits import Waits
 from anyretry._admission.window import Window
 from anyretry._events.event import Event
@@ -13,14 +13,14 @@ from anyretry._guards.breaker.circuit import Circuit
 from anyretry._guards.store import Store
 from anyretry._waiting.clock import Clock
 from anyretry._waiting.forks import repair_after_fork
-from anyretry._waiting.latch import Flag
+from anyretry._waiting.latch import Latch
 
 Step: TypeAlias = Callable[[Circuit, float], Circuit]
 
 _LONGEST_JOURNAL = 1024  # After an outage of more steps than this, the store's word is final.
 
 
-class Keeper:
+class LocalCircuit:
     """Takes each step at once, so that a breaker works the same with its store down.
 
     The steps also go in a journal, which the store's thread replays on the shared circuit. Another
@@ -32,7 +32,7 @@ class Keeper:
         self.circuit = Circuit()
         self.counts: Window | None = Window(window, clock.now())  # None unless it is closed.
         self._announced = "closed"
-        self._first_sync: Flag | None = None
+        self._first_sync: Latch | None = None
         self._after_fork()
         repair_after_fork(self)
         self._first_sync = store._follow(name, self) if store and name else None
@@ -52,8 +52,8 @@ class Keeper:
             yield from self._store._wait_for(self._first_sync)
             self.has_caught_up = True
 
-    def take(self, step: Step, site: Site | None = None) -> Flag | None:
-        """Take a step. If it changes anything, give a flag for a store to set once it knows."""
+    def take(self, step: Step, target: Target | None = None) -> Latch | None:
+        """Take a step. If it changes anything, give a latch for a store to set once it knows."""
         with self._lock:
             now = self._clock.now()
             if (circuit := step(self.circuit, now)) is self.circuit:
@@ -63,13 +63,13 @@ class Keeper:
                 self._journal[step] = now
                 if len(self._journal) > _LONGEST_JOURNAL:
                     del self._journal[next(iter(self._journal))]
-        synced = self._store._sync(self) if self._store else Flag()
-        self._announce(news, site)
+        synced = self._store._sync(self) if self._store else Latch()
+        self._announce(news, target)
         return synced
 
-    def take_and_confirm(self, step: Step, site: Site) -> Waits[bool]:
+    def take_and_confirm(self, step: Step, target: Target) -> Waits[bool]:
         """Take a step, wait for any store to judge it, and tell whether it was possible here."""
-        if (synced := self.take(step, site)) and self._store:
+        if (synced := self.take(step, target)) and self._store:
             yield from self._store._wait_for(synced)
         return synced is not None
 
@@ -109,10 +109,10 @@ class Keeper:
         self.circuit, self._announced = circuit, state
         return None if state == announced else state
 
-    def _announce(self, state: str | None, site: Site | None) -> None:
+    def _announce(self, state: str | None, target: Target | None) -> None:
         if state is None:
             return
-        if site is None:  # Not caused by a call, so only the breaker's own name can label it.
+        if target is None:  # Not caused by a call, so only the breaker's own name can label it.
             publish(Event("state_change", self._name or "CircuitBreaker", reason=state))
         else:
-            site.emit("state_change", self._name, reason=state)
+            target.emit("state_change", self._name, reason=state)
