@@ -1,6 +1,5 @@
 """Retrying a generator, without repeating or losing an item."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -8,7 +7,7 @@ from anyretry._admission.guard import Target
 from anyretry._admission.tickets import Tickets
 from anyretry._retry.prepare import aprepare, prepare
 from anyretry._retry.run import Run
-from anyretry._values.callables import Args, Function, Kwargs, name_of
+from anyretry._values.callables import Args, Function, Kwargs, name_of, signature_of
 
 Resume: TypeAlias = Callable[[Any], Mapping[str, Any]]
 
@@ -78,7 +77,7 @@ def _replace_arguments(
             "resume must return arguments by name, such as {'after': last.id}, "
             f"not a {type(changes).__name__}"
         )
-    signature = inspect.signature(fn)
+    signature = signature_of(fn)
     bound = signature.bind(*args, **kwargs)
     bound.apply_defaults()
     parameters = signature.parameters.values()

@@ -1,6 +1,7 @@
 """What can be told about a callable without calling it."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from enum import Enum
 from functools import partial
@@ -53,6 +54,15 @@ def name_of(fn: Any) -> str:
         fn = fn.func
     name = getattr(fn, "__qualname__", None) or getattr(fn, "co_qualname", None)
     return name if isinstance(name, str) else fn.__class__.__qualname__
+
+
+def signature_of(fn: Function) -> inspect.Signature:
+    """Give a signature, even if its annotations name things that only a type checker imports."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(fn, annotation_format=Format.FORWARDREF)
+    return inspect.signature(fn)
 
 
 def innermost(fn: Any) -> Any:
