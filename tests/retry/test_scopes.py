@@ -17,7 +17,7 @@ from anyretry import (
     scope,
     time_left,
 )
-from anyretry._scopes.scope import ROOT, current_level
+from anyretry._scopes.scope import ROOT, current_level, priority
 from tests.support.processes import in_thread
 from tests.support.ways import Pause, Script, story
 
@@ -214,3 +214,23 @@ def test_a_deadline_can_be_set_while_another_thread_is_importing_trio(monkeypatc
     monkeypatch.delattr(trio, "lowlevel")
     with scope(max_time=9):
         assert 0 < time_left() <= 9
+
+
+def test_the_innermost_open_scope_that_gives_a_priority_decides():
+    assert priority() == 0
+    with scope(priority=5):
+        with scope(max_time=1), scope(shield=True):
+            assert priority() == 5
+        with scope(priority=0):
+            assert priority() == 0
+        with scope(priority=-2):
+            assert priority() == -2
+            outliving = contextvars.copy_context()
+        assert outliving.run(priority) == 5
+    assert outliving.run(priority) == 0
+
+
+@pytest.mark.parametrize("bad", [1.5, "high", True])
+def test_a_priority_is_a_whole_number(bad):
+    with pytest.raises(TypeError, match="priority must be a whole number"):
+        scope(priority=bad)

@@ -32,7 +32,7 @@ async def async_function(value):
         ("base_delay", math.nan, ValueError),
         ("base_delay", -1, ValueError),
         ("base_delay", 200, ValueError),
-        ("base_delay", "1s", TypeError),
+        ("base_delay", "soon", ValueError),
         ("max_delay", timedelta(seconds=-1), ValueError),
         ("max_delay", None, TypeError),
         ("max_time", math.nan, ValueError),

@@ -44,7 +44,7 @@ class Level:
 
     __slots__ = (
         *("alarms", "allowance", "attempt", "cancels", "deadline"),
-        *("latch", "open", "parent", "shield", "token"),
+        *("latch", "open", "parent", "priority", "shield", "token"),
     )
 
     def __init__(
@@ -54,6 +54,7 @@ class Level:
         deadline: Deadline | None = None,
         allowance: Allowance | None = None,
         shield: bool = False,
+        priority: int | None = None,
     ) -> None:
         parent = current_level()
         while not parent.open and not parent.shield:
@@ -64,6 +65,7 @@ class Level:
         self.deadline = deadline
         self.allowance = allowance
         self.shield: bool = shield
+        self.priority = priority
         self.open: bool = True
         self.cancels: tuple[object, ...] = () if shield else parent.cancels
         if token is not None:
@@ -124,6 +126,16 @@ def seconds_left(own: Deadline | None = None) -> float:
     return left
 
 
+def priority() -> int:
+    """Give a call's rank in queues. It is no limit, so a shield does not set it aside."""
+    level = current_level()
+    while level is not ROOT:
+        if level.open and level.priority is not None:
+            return level.priority
+        level = level.parent
+    return 0
+
+
 def allowances() -> list[Allowance]:
     return [level.allowance for level in binding_levels() if level.allowance is not None]
 
@@ -155,6 +167,8 @@ class scope:
     :param max_time: Seconds from entering the block, after which no retry starts.
     :param total_retries: One allowance of retries for all the calls together.
     :param shield: Set the enclosing limits aside, so that clean-up can run after a cancel.
+    :param priority: Where the calls stand in every guard's queue: a higher number goes first. The
+        innermost scope that gives one decides, and without any it is 0.
     """
 
     def __init__(
@@ -163,6 +177,7 @@ class scope:
         max_time: Duration | None = None,
         total_retries: int | None = None,
         shield: bool = False,
+        priority: int | None = None,
     ) -> None:
         self._cancel = checks.instance("cancel", cancel, CancelToken, "CancelToken()")
         self._max_time = checks.time_limit("max_time", max_time)
@@ -170,6 +185,9 @@ class scope:
             total_retries = checks.count("total_retries", total_retries, least=0)
         self._total_retries = total_retries
         self._shield = checks.switch("shield", shield)
+        if priority is not None:
+            priority = checks.count("priority", priority, least=-math.inf)
+        self._priority = priority
         self._level: Level | None = None
 
     def __enter__(self) -> None:
@@ -177,7 +195,7 @@ class scope:
             raise RuntimeError("this scope is in use; call scope(...) anew for each `with` block")
         deadline = None if self._max_time is None else deadline_in(self._max_time)
         allowance = None if self._total_retries is None else Allowance(self._total_retries)
-        self._level = Level(None, self._cancel, deadline, allowance, self._shield)
+        self._level = Level(None, self._cancel, deadline, allowance, self._shield, self._priority)
 
     def __exit__(self, *exc_info: object) -> None:
         if self._level is not None:

@@ -6,10 +6,11 @@ from datetime import timedelta
 from numbers import Integral, Real
 from typing import Any, TypeAlias, TypeVar
 
+from anyretry._values import parsing
 from anyretry._values.callables import Kind, kind_of
 
 T = TypeVar("T")
-Duration: TypeAlias = float | timedelta
+Duration: TypeAlias = float | timedelta | str
 
 LONGEST_NAME = 200
 
@@ -33,17 +34,26 @@ def number(name: str, value: Any, *, zero: bool = True, infinite: bool = False) 
 def seconds(name: str, value: Any, *, zero: bool = True, infinite: bool = False) -> float:
     if isinstance(value, timedelta):
         value = value.total_seconds()
+    elif isinstance(value, str):
+        try:
+            value = parsing.duration(value)
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
     elif not _is_number(value):
-        raise TypeError(f"{name} must be a number of seconds or a timedelta, not {value!r}")
+        raise TypeError(
+            f"{name} must be a number of seconds, a timedelta or text such as '2s', not {value!r}"
+        )
     return number(name, value, zero=zero, infinite=infinite)
 
 
 def time_limit(name: str, value: Any) -> float | None:
     """Check a duration for which None means no limit."""
-    return None if value is None else seconds(name, value, infinite=True)
+    if value is None or (isinstance(value, str) and parsing.is_no_limit(value)):
+        return None
+    return seconds(name, value, infinite=True)
 
 
-def count(name: str, value: Any, *, least: int = 1) -> int:
+def count(name: str, value: Any, *, least: float = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, int | Integral):
         raise TypeError(f"{name} must be a whole number, not {value!r}")
     if int(value) < least:
