@@ -6,6 +6,7 @@ from hypothesis import settings
 
 from anyretry import add_listener
 from examples import servers
+from tests.support.mariadb import mariadb_server
 from tests.support.processes import need
 from tests.support.ways import CALL_FORMS, FORMS, Runtime, Way
 
@@ -66,6 +67,14 @@ def postgres_url():
     need("initdb")
     with servers.postgres() as url:
         yield url
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    """The keyword arguments that connect any MySQL driver to an empty database."""
+    need("mariadb-install-db")
+    with mariadb_server() as login:
+        yield login
 
 
 @pytest.fixture
