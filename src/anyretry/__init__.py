@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from anyretry._admission.budget import RetryBudget
 from anyretry._classify.http import is_transient_response, retry_after
-from anyretry._classify.judge import is_safe_to_repeat, is_transient
+from anyretry._classify.judge import is_safe_to_repeat, is_throttled, is_transient
 from anyretry._errors import (
     Aborted,
     AttemptTimeout,
@@ -69,6 +69,7 @@ __all__ = [
     "attempt_number",
     "fallback",
     "is_safe_to_repeat",
+    "is_throttled",
     "is_transient",
     "is_transient_response",
     "retry_after",

@@ -104,7 +104,7 @@ WIRE = {
     "cut": "transient",
     "stall": "transient",
 }
-STATUSES = {"429": "safe", "503": "transient", "401": "permanent", "500": "permanent"}
+STATUSES = {"429": "safe", "503": "safe", "401": "permanent", "500": "permanent"}
 
 
 def provoke(client, url, fault):

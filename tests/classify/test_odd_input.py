@@ -89,7 +89,7 @@ def test_attributes_that_raise_or_lie():
 def test_retry_after(headers, seconds):
     error = HTTPError(503, **headers)
     assert retry_after(error) == retry_after(caused(AdapterError(), error)) == seconds
-    assert verdict(error) == "transient"
+    assert verdict(error) == ("transient" if seconds is None else "safe")
 
 
 def test_a_date_without_the_servers_own():

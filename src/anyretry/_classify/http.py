@@ -8,7 +8,7 @@ from typing import Any
 from anyretry._classify.verdict import NO_EFFECT, PERMANENT, TRANSIENT, Verdict
 from anyretry._errors import Rejected, underlying
 
-_STATUSES = {408: NO_EFFECT, 429: NO_EFFECT, 502: TRANSIENT, 503: TRANSIENT, 504: TRANSIENT}
+_TRANSIENT_STATUSES = frozenset({408, 502, 503, 504, 520, 521, 522, 523, 524, 529})
 _LONGEST_HEADER = 400
 
 
@@ -56,7 +56,19 @@ def _candidates(source: object) -> list[object]:
 def by_status(source: object) -> Verdict | None:
     status = status_of(source)
     # An error that carries a successful response is about something else.
-    return None if status is None or status < 400 else _STATUSES.get(status, PERMANENT)
+    if status is None or status < 400:
+        return None
+    if says_too_fast(source) or (status == 503 and _asked_for(source) is not None):
+        return NO_EFFECT
+    return TRANSIENT if status in _TRANSIENT_STATUSES else PERMANENT
+
+
+def says_too_fast(source: object) -> bool:
+    status = status_of(source)
+    if status == 403:
+        used_up = _number(header(source, "x-ratelimit-remaining")) == 0
+        return used_up or header(source, "retry-after") is not None
+    return status == 429
 
 
 def header(source: object, name: str) -> str | None:
@@ -76,11 +88,11 @@ def header(source: object, name: str) -> str | None:
 
 
 def is_transient_response(response: object) -> bool:
-    """Tell whether a returned response has status 408, 429, 502, 503 or 504.
+    """Tell whether a returned response is worth another try, by its status and headers.
 
     For ``retry_on_result``, with clients that do not raise on a bad status.
     """
-    return status_of(response) in _STATUSES
+    return bool(by_status(response))
 
 
 def retry_after(error_or_response: object) -> float | None:

@@ -3,11 +3,11 @@
 from functools import lru_cache
 
 from anyretry._classify.codes import by_errno, by_sqlstate
-from anyretry._classify.http import by_status, read
+from anyretry._classify.http import by_status, read, says_too_fast
 from anyretry._classify.libraries import COMMON_NAMES, RULES, Answer, Rule
 from anyretry._classify.resends import follows_another_request
 from anyretry._classify.verdict import NO_EFFECT, PERMANENT, TRANSIENT, Unless, Verdict
-from anyretry._errors import Rejected, is_final, leaves
+from anyretry._errors import Rejected, is_final, leaves, underlying
 
 _DEEPEST = 32
 _BUGS = frozenset(
@@ -42,6 +42,13 @@ def is_safe_to_repeat(error: BaseException) -> bool:
         )
     except Exception:
         return False
+
+
+def is_throttled(error_or_response: object) -> bool:
+    """Tell whether the backend said "too fast", in an error or a returned response."""
+    if isinstance(error_or_response, BaseException) and not is_transient(error_or_response):
+        return False
+    return any(map(says_too_fast, underlying(error_or_response)))
 
 
 def _judge(error: BaseException, seen: _Seen, depth: int) -> Verdict | None:
