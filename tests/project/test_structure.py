@@ -9,8 +9,8 @@ from tests.support.processes import ROOT
 
 SOURCE = ROOT / "src" / "anyretry"
 LAYERS = [
-    *("_errors", "_values", "_waiting", "_scopes", "_classify", "_events", "_wrapping"),
-    *("_admission", "_guards", "_retry"),
+    *("_errors", "_values", "_waiting", "_scopes", "_classify", "_safety", "_events"),
+    *("_wrapping", "_admission", "_guards", "_retry"),
 ]
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import weakref
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
@@ -14,6 +15,7 @@ from anyretry import (
     Policy,
     RetryBudget,
     attempt_number,
+    retrying,
     scope,
 )
 from anyretry.testing import VirtualClock
@@ -88,9 +90,37 @@ def test_a_predicates_own_error_propagates(way):
         way.call(Policy(retry_on=lambda error: 1 / 0), Script(OSError, "ok"))
 
 
-def test_a_hint_adds_to_the_backoff_up_to_the_cap(way, retry_clock):
-    work = Script(HTTPError(429, retry_after="2"), HTTPError(503, retry_after="4.5"), "ok")
+def test_a_hint_adds_to_the_backoff(way, retry_clock):
+    work = Script(HTTPError(429, retry_after="2"), HTTPError(503, retry_after="60"), "ok")
     assert way.call(Policy(base_delay=1), work) == "ok"
+    assert retry_clock.sleeps == [3, 62]
+
+
+@pytest.mark.parametrize(
+    ("settings", "hint", "sleeps"),
+    [
+        ({}, 61, []),
+        ({"max_delay": 5}, 6, []),
+        ({"max_delay": 100}, 90, [91]),
+        ({"max_hint": 10}, 10, [11]),
+        ({"max_hint": 10}, 11, []),
+        ({"max_hint": 0}, 1, []),
+        ({"max_hint": 10, "max_delay": 5}, 10, [11]),
+        ({"max_hint": 10, "max_delay": 100}, 11, []),
+        ({"max_hint": None}, 9000, [9001]),
+    ],
+)
+def test_max_hint_is_the_longest_wait_obeyed(runtime, retry_clock, events, settings, hint, sleeps):
+    work = Script(HTTPError(429, retry_after=str(hint)), "ok")
+    with suppress(HTTPError):
+        runtime.call(retrying(Policy(**settings).replace(base_delay=1)), work)
+    assert retry_clock.sleeps == sleeps
+    assert story(events)[-1] == ("recovered" if sleeps else "hint_too_long")
+
+
+def test_a_max_delay_that_was_given_caps_a_hinted_sleep(way, retry_clock):
+    work = Script(HTTPError(429, retry_after="2"), HTTPError(503, retry_after="4.5"), "ok")
+    assert way.call(Policy(base_delay=1, max_delay=5), work) == "ok"
     assert retry_clock.sleeps == [3, 5]
 
 

@@ -35,6 +35,8 @@ async def async_function(value):
         ("base_delay", "soon", ValueError),
         ("max_delay", timedelta(seconds=-1), ValueError),
         ("max_delay", None, TypeError),
+        ("max_hint", -1, ValueError),
+        ("idempotent", "no", TypeError),
         ("max_time", math.nan, ValueError),
         ("multiplier", 0.5, ValueError),
         ("multiplier", 10**400, ValueError),
@@ -80,6 +82,13 @@ def test_settings_read_back_clean():
 def test_an_unset_base_delay_follows_max_delay():
     short = Policy().replace(max_delay=0.05)
     assert (short.base_delay, short.replace(max_delay=9).base_delay) == (0.05, 0.2)
+
+
+def test_an_unset_max_hint_follows_a_max_delay_that_was_given():
+    assert Policy().replace(attempts=9).max_hint == 60
+    assert pickle.loads(pickle.dumps(Policy(max_delay=5))).replace(attempts=9).max_hint == 5
+    assert Policy(max_hint=7).replace(max_delay=5).max_hint == 7
+    assert Policy(max_delay=5) != Policy()
 
 
 def test_is_a_frozen_value():

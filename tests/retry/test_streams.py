@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from anyretry import Aborted, CancelToken, Policy, attempt_number, retrying, time_left
+from anyretry import Aborted, Bulkhead, CancelToken, Policy, attempt_number, retrying, time_left
 from anyretry.testing import VirtualClock
 from tests.support.ways import Runtime, Script
 
@@ -57,6 +57,39 @@ def test_progress_resets_the_attempts_backoff_and_max_time(runtime, retry_clock,
         runtime.consume(slowly, rows("t"))
     assert retry_clock.sleeps == [1, 2] * 3
     assert (events[-1].reason, events[-1].attempt) == ("exhausted", 3)
+
+
+@pytest.mark.parametrize("resume", [lambda last: {}, lambda last: {"after": 0}])
+@pytest.mark.parametrize(
+    ("settings", "connections", "reason"),
+    [
+        ({}, 3, "exhausted"),
+        ({"attempts": None, "max_time": 3.5}, 3, "deadline"),
+        ({"attempts": None, "retry_on": lambda error, attempt: attempt < 3}, 3, "permanent"),
+    ],
+)
+def test_a_stuck_stream_ends(runtime, retry_clock, events, resume, settings, connections, reason):
+    def rows(after=0):
+        yield "same"
+        raise ConnectionError
+
+    got = []
+    decorate = retrying(base_delay=1, resume=resume, **settings)
+    with pytest.raises(ConnectionError):
+        runtime.drain(decorate(runtime.generator(rows))(), got)
+    assert (len(got), events[-1].reason) == (connections, reason)
+
+
+def test_a_position_that_changes_in_place_is_progress(runtime):
+    def rows(seen):
+        seen.add(len(seen))
+        yield len(seen)
+        if len(seen) < 6:
+            raise ConnectionError
+
+    seen = set()
+    decorate = retrying(POLICY, resume=lambda last: {"seen": seen})
+    assert runtime.drain(decorate(runtime.generator(rows))(seen)) == [1, 2, 3, 4, 5, 6]
 
 
 def test_resume_reaches_catch_all_keywords_and_positional_only_parameters(runtime):
@@ -127,6 +160,47 @@ def test_a_return_value_and_a_context_manager():
     assert list(delegate()) == ["item", "value"]
     with contextlib.contextmanager(connect)(Script(ConnectionError, "connection")) as connection:
         assert connection == "connection"
+
+
+@pytest.mark.parametrize("place", ["function", "method", "bound method", "proxy"])
+def test_above_contextmanager_entering_is_retried_and_the_body_is_not(runtime, place):
+    work, bulkhead, seen = Script(ConnectionError, "connection"), Bulkhead(1), []
+    manager = contextlib.asynccontextmanager if runtime.is_async else contextlib.contextmanager
+
+    def connect(self=None):
+        """Connect."""
+        try:
+            yield work()
+        finally:
+            seen.append("closed")
+
+    def decorate(fn):
+        return retrying(POLICY)(bulkhead(fn))
+
+    plain = manager(runtime.generator(connect))
+    opener = {
+        "function": lambda: decorate(plain),
+        "method": lambda: type("Pool", (), {"open": decorate(plain)})().open,
+        "bound method": lambda: decorate(type("Pool", (), {"open": plain})().open),
+        "proxy": lambda: POLICY.proxy(type("Pool", (), {"open": bulkhead(plain)})(), "open").open,
+    }[place]()
+
+    def body(connection):
+        seen.append((connection, bulkhead.in_flight))
+        raise ConnectionResetError
+
+    def use():
+        with opener() as connection:
+            body(connection)
+
+    async def async_use():
+        async with opener() as connection:
+            body(connection)
+
+    with pytest.raises(ConnectionResetError):
+        runtime.run(async_use if runtime.is_async else use)
+    assert seen == ["closed", ("connection", 1), "closed"]
+    assert (bulkhead.in_flight, opener.__name__, opener.__doc__) == (0, "connect", "Connect.")
 
 
 def test_no_limit_is_held_across_a_yield(runtime):

@@ -10,6 +10,8 @@ LEVELS = {  # By reason, or by kind for an event without one. The rest are INFO.
     "permanent": logging.DEBUG,
     "rejected": logging.DEBUG,
     "hint_too_long": logging.WARNING,
+    "may_have_applied": logging.WARNING,
+    "open_transaction": logging.WARNING,
     "spent_argument": logging.WARNING,
     "open": logging.WARNING,
 }
@@ -24,10 +26,22 @@ _MESSAGES = {
     "state_change": "the circuit is now {reason}",
 }
 _ADVICE: dict[str | None, str] = {
-    "hint_too_long": ". The server asked for a longer wait than max_delay; raise it to obey",
+    "hint_too_long": (
+        ". The server asked for a longer wait than max_hint (or max_delay, if only that is given); "
+        "raise max_hint to obey"
+    ),
+    "may_have_applied": (
+        ". A write was sent and may have taken effect; send an Idempotency-Key header, "
+        "or set idempotent=True if a repeat does no harm"
+    ),
+    "open_transaction": (
+        ". A connection is still in the transaction that failed; retry the whole transaction and "
+        "roll back inside the function, or roll back in before_retry"
+    ),
     "spent_argument": (
-        ". An iterator or stream among the arguments may be partly read; pass a list or bytes, "
-        "or rewind it yourself and set allow_spent_arguments=True"
+        ". An iterator, stream or pipeline among the arguments may be partly used; pass a list or "
+        "bytes, make it inside the function, or rewind it yourself and set "
+        "allow_spent_arguments=True"
     ),
 }
 

@@ -5,12 +5,12 @@ from typing_extensions import override
 
 from anyretry._admission.guard import Guard, Target
 from anyretry._errors import Rejected
+from anyretry._safety.spent import any_argument, is_one_shot
 from anyretry._scopes.scope import cancel_latches, seconds_left
 from anyretry._scopes.token import raise_if_set
 from anyretry._values import checks
 from anyretry._values.callables import Args, Function, Kwargs
 from anyretry._values.checks import Duration
-from anyretry._values.spent import any_argument, is_one_shot
 from anyretry._waiting.latch import Latch, any_set
 from anyretry._waiting.runtimes import racers
 from anyretry._waiting.sleeping import FOREVER, asleep

@@ -108,6 +108,10 @@ def _duration(text: str) -> float:
     return round(float(match[1]) * unit, 9)
 
 
+def _limit(text: str) -> float | None:
+    return None if text.lower() in _NO_LIMIT else _duration(text)
+
+
 def _switch(text: str) -> bool:
     if text.lower() not in _SWITCH:
         raise ValueError(f"expected true or false, not {text!r}")
@@ -118,9 +122,11 @@ _PARSERS: dict[str, Callable[[str], object]] = {
     "attempts": _count,
     "base_delay": _duration,
     "max_delay": _duration,
+    "max_hint": _limit,
     "multiplier": _number,
     "jitter": lambda text: _SWITCH.get(text.lower(), text),
-    "max_time": lambda text: None if text.lower() in _NO_LIMIT else _duration(text),
+    "max_time": _limit,
+    "idempotent": _switch,
     "allow_spent_arguments": _switch,
     "name": str,
 }

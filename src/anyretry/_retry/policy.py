@@ -25,6 +25,8 @@ class Policy(Settings):
     :param attempts: Calls in total, the first included. Default 3. ``None``: no limit.
     :param base_delay: The delay before the second attempt, before jitter. Default 0.2.
     :param max_delay: No backoff sleep is longer. Default 5.
+    :param max_hint: The longest wait that a server may ask for; a longer one ends the call.
+        ``None``: no limit. Default 60, unless ``max_delay`` is given, which then caps every sleep.
     :param multiplier: The delay's growth with each attempt. Default 2.
     :param jitter: ``"full"`` (the default), ``"equal"``, ``"decorrelated"`` or ``"none"``.
     :param backoff: ``(attempt) -> seconds``, in place of the exponential formula.
@@ -35,6 +37,7 @@ class Policy(Settings):
     :param max_time: Seconds from the start of the call, after which no retry starts.
     :param before_retry: ``(event)``: repairs things after the sleep, as part of the next attempt.
     :param on_event: ``(event)``: observes each :class:`Event`.
+    :param idempotent: Retry even if a POST, a PATCH or a COMMIT may have taken effect.
     :param allow_spent_arguments: Retry even if an iterator or stream argument is partly read.
     :param budget: A :class:`RetryBudget`.
     :param guards: Guards around each attempt, the first outermost.

@@ -11,7 +11,7 @@ import wrapt
 from anyretry._retry.apply import apply
 from anyretry._retry.calls import retried
 from anyretry._retry.settings import Settings
-from anyretry._values.callables import Function, Kind, kind_of, name_of
+from anyretry._values.callables import Function, Kind, kind_of, managed_generator, name_of
 from anyretry._wrapping.wrapper import wrap
 
 
@@ -54,6 +54,9 @@ class _RetriedMethod:
 
 
 def _retried(policy: Settings, method: Function) -> Function:
+    if managed := managed_generator(method):
+        manager, generator = managed
+        return manager(apply(policy, generator))  # type: ignore[no-any-return]
     if kind_of(method) is not Kind.PLAIN:
         return apply(policy, method)
     call = retried(policy, method)  # Many async clients' methods look plain until they are called.

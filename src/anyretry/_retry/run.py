@@ -3,15 +3,19 @@
 import inspect
 from typing import Any
 
+from anyretry._classify.http import is_transient_response
 from anyretry._errors import AttemptTimeout, Rejected, is_final, unawaited
 from anyretry._events.event import Event, EventKind
 from anyretry._events.listeners import is_heard, publish
 from anyretry._retry import backoff
 from anyretry._retry.settings import Settings
+from anyretry._safety.responses import aclose_response, close_response, responses_in
+from anyretry._safety.spent import any_argument, is_one_shot, is_spent
+from anyretry._safety.transactions import leaves_transaction_open
+from anyretry._safety.writes import may_have_applied
 from anyretry._scopes import scope
 from anyretry._scopes.token import raise_if_set
 from anyretry._values.callables import Args, Kwargs, instance_of, name_of
-from anyretry._values.spent import any_argument, is_one_shot, is_spent
 from anyretry._waiting.clock import Deadline, deadline_in
 from anyretry._waiting.latch import Latch, any_set
 from anyretry._waiting.runtimes import cancel_requests, hides_cancellation
@@ -23,9 +27,9 @@ class Run:
     """A driver calls `begin`, makes an attempt, reports it, and sleeps if told to go on."""
 
     __slots__ = (
-        *("_backoff", "_cancels", "_deadline", "_level", "_waited"),
-        *("args", "attempt", "cancel_requests", "delay", "fn", "is_async", "kwargs"),
-        *("policy", "repair_for"),
+        *("_backoff", "_cancels", "_deadline", "_dropped", "_is_over", "_level", "_match"),
+        *("_waited", "args", "attempt", "cancel_requests", "delay", "fn", "idempotent"),
+        *("is_async", "kwargs", "policy", "repair_for"),
     )
 
     def __init__(
@@ -36,10 +40,14 @@ class Run:
         self.args = args
         self.kwargs = kwargs
         self.is_async = is_async
+        self.idempotent = policy.idempotent
         self.delay: float | None = None  # The sleep before the next attempt, if one is planned.
         self.repair_for: Event | None = None  # All that holds an error through that sleep.
         self._level: scope.Level | None = None
         self._cancels: tuple[Latch, ...] = ()  # What ends that sleep early.
+        self._dropped: list[Any] | None = None  # HTTP responses to close before it.
+        self._is_over = False  # Cancelled, with only those left to close.
+        self._match: str | None = None  # Why `retry_on` accepted the last error.
         self.cancel_requests = 0  # How many the task was known to have before this attempt.
         self.restart()
 
@@ -55,7 +63,18 @@ class Run:
     def sleep(self) -> Any:
         """Sleep for `delay`, or until a token is cancelled. In an async run, await the result."""
         clock = self.policy._clock
+        if self._dropped and self.is_async:
+            return self._close_and_sleep()
+        while self._dropped:
+            close_response(self._dropped.pop())
         return (clock.asleep if self.is_async else clock.sleep)(self.delay or 0.0, self._cancels)
+
+    async def _close_and_sleep(self) -> None:
+        while self._dropped:
+            await aclose_response(self._dropped.pop())
+        if self._is_over:
+            raise_if_set(self._cancels)
+        await self.sleep()
 
     def begin(self) -> None:
         """Start the planned attempt, or go back into the current one, unless a token forbids it."""
@@ -91,7 +110,7 @@ class Run:
             self._level = None
 
     def close(self) -> None:
-        self.repair_for = None
+        self.repair_for = self._dropped = None
         if self._level is not None:
             self.end()
 
@@ -119,7 +138,8 @@ class Run:
             return False
         if self.is_async and self._task_was_cancelled(error):
             self._emit("gave_up", error, reason="cancelled")
-        elif self.policy._retry_on.matches(error, self.attempt):
+        elif match := self.policy._retry_on.reason(error, self.attempt):
+            self._match = match
             return True
         else:
             self.give_up(error)
@@ -137,16 +157,24 @@ class Run:
 
     def plan(self, error: BaseException | None, result: object) -> bool:
         """Decide on a retryable outcome, and announce the decision."""
-        objection = self._objection(result if error is None else error)
+        outcome = result if error is None else error
+        objection = self._objection(outcome, error)
         if objection is None:
+            self._dropped = responses_in(outcome)
             self.repair_for = self._emit("retry", error, result)
             return True
         self._emit("gave_up", error, result, objection)
-        if objection == "cancelled":
-            raise_if_set(self._cancels)
+        if objection != "cancelled":
+            return False
+        # The caller gets the token's reason, so a response is dropped here too.
+        if self.is_async and (responses := responses_in(outcome)):
+            self._dropped, self._is_over, self.delay = responses, True, 0.0
+            return True  # Closing must be awaited, so `sleep` does it, and then raises.
+        close_response(outcome)
+        raise_if_set(self._cancels)
         return False
 
-    def _objection(self, outcome: object) -> str | None:
+    def _objection(self, outcome: object, error: BaseException | None) -> str | None:
         """Give the first reason not to retry. If there is none, pay for it and set `delay`."""
         policy = self.policy
         scoped = scope.current_level() is not scope.ROOT
@@ -157,28 +185,48 @@ class Run:
         if self._cancels and any_set(self._cancels):
             return "cancelled"
         hint = backoff.hinted(policy, outcome)
-        if hint > policy.max_delay:
+        if hint > policy.max_hint:
             return "hint_too_long"
         delay = self._backoff = backoff.jittered(policy, self.attempt, self._backoff)
         if hint:
-            delay = min(hint + delay, policy.max_delay)
+            delay = min(hint + delay, policy._longest_sleep)
         if (scoped or self._deadline) and delay > scope.seconds_left(self._deadline):
             return "deadline"
         for guard in policy.guards:
             if guard._stays_open_for() > delay:
                 return "circuit_open"
-        if not policy.allow_spent_arguments:
-            # An abandoned attempt may yet read an argument that is still whole.
-            abandoned = type(outcome) is AttemptTimeout and outcome.still_running
-            test = is_one_shot if abandoned else is_spent
-            if any_argument(self.fn, self.args, self.kwargs, test):
-                return "spent_argument"
+        if hazard := self._hazard(outcome, error):
+            return hazard
         if allowances and not scope.spend_retry(allowances):
             return "exhausted"  # Another call took the last one meanwhile.
         if policy.budget is not None and not policy.budget._withdraw():
             scope.refund_retry(allowances)
             return "budget"
         self.delay = delay
+        return None
+
+    def _hazard(self, outcome: object, error: BaseException | None) -> str | None:
+        """Give the first way in which another attempt would duplicate or lose work."""
+        policy = self.policy
+        if error is None:
+            by_default = policy.retry_on_result is is_transient_response
+        else:
+            by_default = self._match == "transient"  # Any other yes is the user's own decision.
+        if by_default and not self.idempotent and may_have_applied(outcome):
+            return "may_have_applied"
+        if (
+            error is not None
+            and policy.before_retry is None  # Which may roll back.
+            and leaves_transaction_open(error, self.fn, self.args, self.kwargs)
+        ):
+            return "open_transaction"
+        if not policy.allow_spent_arguments:
+            # An abandoned attempt may yet read an argument that is still whole.
+            abandoned = type(error) is AttemptTimeout and error.still_running
+            if any_argument(
+                self.fn, self.args, self.kwargs, is_one_shot if abandoned else is_spent
+            ):
+                return "spent_argument"
         return None
 
     def _cancel_latches(self) -> tuple[Latch, ...]:

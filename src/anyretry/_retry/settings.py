@@ -1,5 +1,6 @@
 """A policy's settings: their types, their defaults and their checks."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
@@ -28,6 +29,7 @@ class Options(TypedDict, total=False):
     attempts: int | None
     base_delay: Duration
     max_delay: Duration
+    max_hint: Duration | None
     multiplier: float
     jitter: Jitter | bool
     backoff: Callable[[int], Duration] | None
@@ -38,6 +40,7 @@ class Options(TypedDict, total=False):
     max_time: Duration | None
     before_retry: Observer | None
     on_event: Observer | None
+    idempotent: bool
     allow_spent_arguments: bool
     budget: RetryBudget | None
     guards: Sequence[Guard]
@@ -53,6 +56,7 @@ class Settings:
     attempts: int | None = 3
     base_delay: float = 0.2
     max_delay: float = 5.0
+    max_hint: float = 60.0
     multiplier: float = 2.0
     jitter: Jitter = "full"
     backoff: Callable[[int], Duration] | None = None
@@ -63,6 +67,7 @@ class Settings:
     max_time: float | None = None
     before_retry: Observer | None = None
     on_event: Observer | None = None
+    idempotent: bool = False
     allow_spent_arguments: bool = False
     budget: RetryBudget | None = None
     guards: tuple[Guard, ...] = ()
@@ -75,6 +80,7 @@ class Settings:
         _retry_on: ClassVar[Matcher]
         _clock: ClassVar[Clock]
         _needs_run: ClassVar[bool]
+        _longest_sleep: ClassVar[float]
 
     def __init__(self, **settings: Unpack[Options]) -> None:
         self._assign({}, settings, None)
@@ -90,6 +96,9 @@ class Settings:
         values = _DEFAULTS | given
         if "base_delay" not in given:
             values["base_delay"] = min(values["base_delay"], values["max_delay"])
+        longest_sleep = math.inf
+        if "max_hint" not in given and given.get("max_delay") is not None:
+            longest_sleep = values["max_hint"] = values["max_delay"]
         _check_together(values)
         vars(self).update(
             values,
@@ -97,6 +106,7 @@ class Settings:
             _retry_on=retry_on or Matcher("retry_on", values["retry_on"]),
             _clock=clock.resolve(values["clock"]),
             _needs_run=values["cancel"] is not None or values["max_time"] is not None,
+            _longest_sleep=longest_sleep,
         )
 
     def __repr__(self) -> str:
@@ -122,6 +132,10 @@ def _jitter(name: str, value: Any) -> Any:
     if isinstance(value, bool):
         return "full" if value else "none"
     return checks.choice(name, value, JITTERS)
+
+
+def _max_hint(name: str, value: Any) -> float:
+    return math.inf if value is None else checks.seconds(name, value, infinite=True)
 
 
 def _multiplier(name: str, value: Any) -> float:
@@ -156,6 +170,7 @@ _CHECKS: dict[str, Check] = {
     "attempts": _optional(checks.count),
     "base_delay": checks.seconds,
     "max_delay": partial(checks.seconds, infinite=True),
+    "max_hint": _max_hint,
     "multiplier": _multiplier,
     "jitter": _jitter,
     "backoff": _optional(checks.function),
@@ -166,6 +181,7 @@ _CHECKS: dict[str, Check] = {
     "max_time": checks.time_limit,
     "before_retry": _optional(partial(checks.function, may_be_async=True)),
     "on_event": _optional(checks.function),
+    "idempotent": checks.switch,
     "allow_spent_arguments": checks.switch,
     "budget": partial(checks.instance, cls=RetryBudget, example="RetryBudget()"),
     "guards": _guards,

@@ -20,6 +20,10 @@ class Stream:
         self._run = run
         self._resume = resume
         self._has_progressed = False
+        self._position: object = None  # What `resume` gave last time.
+        self._is_stuck = False  # It gave the same the time before.
+        if resume is not None:  # Whoever says how to go on vouches for sending again.
+            run.idempotent = True
         self._tickets: Tickets | None = None
         if run.policy.budget is not None:
             run.policy.budget._deposit()
@@ -54,19 +58,40 @@ class Stream:
         if self._resume is None:
             return False
         self._has_progressed = False
-        run.restart()
+        # `resume` is not asked about a permanent error, so `retry_on` goes by its last answer.
+        attempt, run.attempt = run.attempt, run.attempt if self._is_stuck else 1
         if not run.is_retryable(error):
             return False
         # Before the decision, since a spent argument that `resume` replaces is no obstacle.
         changes = self._resume(last_item)
         self.args, self.kwargs = _replace_arguments(run.fn, self.args, self.kwargs, changes)
         run.args, run.kwargs = self.args, self.kwargs
+        previous, self._position = self._position, _snapshot(dict(changes))
+        self._is_stuck = _are_equal(previous, self._position)
+        if self._is_stuck:
+            run.attempt = attempt
+        else:
+            run.restart()
         return run.plan(error, None)
 
     def close(self) -> None:
         if self._tickets:
             self._tickets.close()
         self._run.close()
+
+
+def _snapshot(value: Any, depth: int = 3) -> object:
+    """Copy the plain containers in a value, which the stream may go on to change in place."""
+    if depth and type(value) is dict:
+        return {key: _snapshot(member, depth - 1) for key, member in value.items()}
+    return value.copy() if type(value) in (dict, list, set) else value
+
+
+def _are_equal(first: object, second: object) -> bool:
+    try:
+        return first == second
+    except Exception:  # Such as arrays, which have no single answer.
+        return False
 
 
 def _replace_arguments(

@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable
+from contextlib import asynccontextmanager, contextmanager
 from enum import Enum
 from functools import partial
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
@@ -31,6 +32,11 @@ _KINDS = {
 }
 
 
+# Every function that one of these decorators makes has the same code.
+_MAKERS: tuple[Function, ...] = (contextmanager, asynccontextmanager)
+_MANAGERS = {maker(print).__code__: maker for maker in _MAKERS}
+
+
 def kind_of(fn: Any) -> Kind:
     if type(fn) is MethodType:
         fn = fn.__func__
@@ -46,6 +52,15 @@ def kind_of(fn: Any) -> Kind:
         fn = fn.__call__
     flags = getattr(getattr(fn, "__code__", None), "co_flags", 0)
     return _KINDS[flags & _KIND_FLAGS]
+
+
+def managed_generator(fn: Any) -> tuple[Function, Function] | None:
+    """Split a function that `contextmanager` or its async twin made: the maker, the generator."""
+    function = fn.__func__ if type(fn) is MethodType else fn
+    if type(function) is not FunctionType or not (maker := _MANAGERS.get(function.__code__)):
+        return None
+    generator = vars(function)["__wrapped__"]
+    return maker, generator if function is fn else MethodType(generator, fn.__self__)
 
 
 def name_of(fn: Any) -> str:

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeAlias
 
 import wrapt
 
-from anyretry._values.callables import Function, kind_of, name_of, takes_self
+from anyretry._values.callables import Function, kind_of, managed_generator, name_of, takes_self
 from anyretry._wrapping.by_value import CodeInDisguise, forwarder
 
 # Makes the closure that does the work. It must pickle, for wrappers that travel by value.
@@ -33,6 +33,12 @@ def decorate(target: Any, build: Build, spelling: str) -> Any:
             f"{spelling} needs a function, not a {type(target).__name__}; "
             "put it directly above the `def`"
         )
+    if managed := managed_generator(target):
+        # The work happens on entering, so it is the generator that needs the decorator.
+        manager, generator = managed
+        decorated = manager(wrapper := wrap(generator, build))
+        update_wrapper(decorated, target).__wrapped__ = wrapper
+        return decorated
     return wrap(target, build)
 
 

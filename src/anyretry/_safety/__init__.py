@@ -1,0 +1,1 @@
+"""Signs that another attempt would duplicate work, lose it, or leak a connection."""

@@ -1,0 +1,67 @@
+"""Closing an HTTP response that nobody will read, so that its connection returns to the pool."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+from anyretry._errors import underlying
+from anyretry._safety.looking import by_class
+from anyretry._waiting.runtimes import asyncio_task
+
+_LONGEST_CLOSE = 5.0
+
+# The methods to call, in turn. Of `aclose` and `close`, the one that does not suit the client that
+# made the response raises.
+_closers = by_class(
+    {
+        "aiohttp.ClientResponse": ("release",),
+        "curl_cffi.Response": ("aclose", "close"),
+        "http.HTTPResponse": ("close",),
+        "httpx.Response": ("aclose", "close"),
+        "httpx2.Response": ("aclose", "close"),
+        "requests.Response": ("close",),
+        "urllib.addinfourl": ("close",),  # An HTTPError is one.
+        "urllib3.HTTPResponse": ("close", "release_conn"),
+    }
+)
+
+
+def responses_in(outcome: object) -> list[Any]:
+    """List the HTTP responses that a result is, or that an error or its causes hold."""
+    if not issubclass(type(outcome), BaseException):
+        return [outcome] if _closers(outcome) else []
+    found = []
+    for link in underlying(outcome):
+        for candidate in link, vars(link).get("response"):
+            if candidate is not None and _closers(candidate):
+                found.append(candidate)
+    return found
+
+
+def close_response(outcome: object) -> None:
+    """Close any HTTP response in a result or an error. This never raises."""
+    for response in responses_in(outcome):
+        for name in _closers(response) or ():
+            if name != "aclose":
+                with suppress(Exception):
+                    getattr(response, name)()
+
+
+async def aclose_response(outcome: object) -> None:
+    """Do the same in a task, even one that is being cancelled."""
+    if responses := responses_in(outcome):
+        import anyio
+
+        # The second shield is against `Task.cancel`, which no cancel scope holds off.
+        with anyio.CancelScope(shield=True):
+            await (asyncio.shield(_aclose(responses)) if asyncio_task() else _aclose(responses))
+
+
+async def _aclose(responses: list[Any]) -> None:
+    import anyio
+
+    for response in responses:
+        if "aclose" in (_closers(response) or ()):
+            with anyio.move_on_after(_LONGEST_CLOSE), suppress(Exception):
+                await response.aclose()
+        close_response(response)
