@@ -2,12 +2,12 @@
 
 import itertools
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from heapq import heappop, heappush
 from typing import Any, Self
 
+from anyretry._scopes.scope import charge_deadlines
 from anyretry._values import checks
 from anyretry._values.checks import Duration
 from anyretry._waiting.clock import DEFAULT, Clock
@@ -17,13 +17,14 @@ from anyretry._waiting.sleeping import FOREVER, asleep
 __all__ = ["VirtualClock", "virtual_time"]
 
 _TURNS_TO_SETTLE = 10  # Turns of the event loop in which other tasks may start an earlier sleep.
+_switching = threading.RLock()
 
 
 class VirtualClock(Clock):
     """A clock that starts at 0, and on which sleeping takes no real time.
 
     Give it to a policy or a guard as ``clock=``. Jitter then draws 1.0, unless there is an ``rng``,
-    so that the sleeps are the schedule.
+    so that the sleeps are the schedule. Time that passes on it counts against enclosing deadlines.
     """
 
     def __init__(self) -> None:
@@ -41,6 +42,10 @@ class VirtualClock(Clock):
     def advance(self, seconds: Duration) -> None:
         """Move time on, as a slow call would."""
         seconds = checks.seconds("seconds", seconds)
+        charge_deadlines(self)
+        self._move(seconds)
+
+    def _move(self, seconds: float) -> None:
         with self._lock:
             self._now += seconds
 
@@ -55,6 +60,7 @@ class VirtualClock(Clock):
     async def asleep(self, seconds: float, latches: Sequence[Latch] = ()) -> None:
         """Sleep in virtual time, overlapping with other tasks. For simulations."""
         self.sleeps.append(seconds)
+        charge_deadlines(self)
         queue = self._queues.setdefault(threading.get_ident(), [])
         sleeper = _Sleeper(self._now + seconds, next(self._order))
         heappush(queue, sleeper)
@@ -103,23 +109,19 @@ def virtual_time() -> Iterator[VirtualClock]:
     """Put every policy and guard, in every thread and event loop, on one :class:`VirtualClock`.
 
     :class:`~anyretry.Timeout`, :class:`~anyretry.Hedge`, bulkhead waits and ``cancel_after`` stay
-    on real time. The pytest fixture ``retry_clock`` does the same.
+    on real time. Leaving the block restores real time. The pytest fixture ``retry_clock`` does the
+    same.
     """
     clock = VirtualClock()
-    before = dict(vars(DEFAULT))
-    # Guards outlive a test, and hold timestamps. So their time neither jumps on the way in, nor
-    # runs backwards on the way out, which would leave a rate limit booked for hours.
-    start = DEFAULT.now()
-    DEFAULT.now = lambda: start + clock.now()
-    DEFAULT.sleep, DEFAULT.asleep, DEFAULT.draw = clock.sleep, clock.asleep, clock.draw
-    DEFAULT.stand_in = clock
+    with _switching:
+        DEFAULT.go_by((*DEFAULT.stand_ins, clock))
     try:
         yield clock
     finally:
-        end = DEFAULT.now()
-        vars(DEFAULT).update(before)
-        if DEFAULT.stand_in is not None:  # Nested.
-            DEFAULT.stand_in.advance(clock.now())
-        elif end > DEFAULT.now():
-            lead = end - time.monotonic()
-            DEFAULT.now = lambda: time.monotonic() + lead
+        with _switching:
+            # Threads may leave in any order, so this need not be the last clock.
+            place = DEFAULT.stand_ins.index(clock)
+            outer, inner = DEFAULT.stand_ins[:place], DEFAULT.stand_ins[place + 1 :]
+            if outer and isinstance(enclosing := outer[-1], VirtualClock):
+                enclosing._move(clock.now())
+            DEFAULT.go_by(outer + inner)

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from anyretry._scopes.token import CancelToken
 from anyretry._values import checks
 from anyretry._values.checks import Duration
-from anyretry._waiting.clock import Deadline, between, deadline_in
+from anyretry._waiting.clock import Clock, Deadline, deadline_in
 from anyretry._waiting.forks import repair_after_fork
 from anyretry._waiting.latch import Latch
 
@@ -118,12 +118,20 @@ def cancel_latches() -> tuple[Latch, ...]:
 
 def seconds_left(own: Deadline | None = None) -> float:
     """Give the time to the nearest deadline: negative past it, infinite without one."""
-    left = math.inf if own is None else between(own[0](), own[1])
+    left = math.inf if own is None else own.left()
     for level in binding_levels():
         if level.deadline is not None:
-            now, at = level.deadline
-            left = min(left, between(now(), at))
+            left = min(left, level.deadline.left())
     return left
+
+
+def charge_deadlines(clock: Clock) -> None:
+    """Make the deadlines here count the time that passes on a test's clock from now on."""
+    level = current_level()
+    while level is not ROOT:  # Past shields too, since time passes inside them.
+        if level.deadline is not None:
+            level.deadline.follow(clock)
+        level = level.parent
 
 
 def priority() -> int:

@@ -8,13 +8,13 @@ elsewhere. anyio is imported late, since a program with only threads never needs
 import asyncio
 import math
 import sys
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
 from traceback import walk_tb
 from typing import Any, TypeAlias, TypeVar
 
 from anyretry._errors import is_final, leaves
+from anyretry._waiting.system import Now
 
 T = TypeVar("T")
 Job: TypeAlias = Callable[[], Coroutine[Any, Any, None]]
@@ -27,16 +27,19 @@ def asyncio_task() -> asyncio.Task[Any] | None:
     return None if loop is None else asyncio.current_task(loop)
 
 
-def loop_time() -> Callable[[], float]:
-    """Find the running loop's clock, else the monotonic one, in a form that any thread can read."""
+def loop_time() -> Now | None:
+    """Find the running loop's clock, if it has one of its own that any thread can read."""
     loop = asyncio._get_running_loop()
     if loop is not None:
         # uvloop's time stands still between its iterations, which would fool a worker thread.
-        return loop.time if isinstance(loop, asyncio.BaseEventLoop) else time.monotonic
+        if not isinstance(loop, asyncio.BaseEventLoop):
+            return None
+        now = loop.time
+        return None if getattr(now, "__func__", None) is asyncio.BaseEventLoop.time else now
     if trio := sys.modules.get("trio"):
         with suppress(RuntimeError, AttributeError):  # Not running, or still being imported.
             return trio.lowlevel.current_clock().current_time  # type: ignore[no-any-return]
-    return time.monotonic
+    return None
 
 
 async def within(seconds: float, work: Awaitable[T], timed_out: Callable[[], Exception]) -> T:
