@@ -1,6 +1,7 @@
 import asyncio
 import contextvars
-from contextlib import suppress
+import tracemalloc
+from contextlib import ExitStack, suppress
 
 import anyio
 import pytest
@@ -234,3 +235,44 @@ def test_the_innermost_open_scope_that_gives_a_priority_decides():
 def test_a_priority_is_a_whole_number(bad):
     with pytest.raises(TypeError, match="priority must be a whole number"):
         scope(priority=bad)
+
+
+def test_nested_scopes_take_linear_memory():
+    def bytes_each(depth):
+        with ExitStack() as stack:
+            tracemalloc.start()
+            stack.callback(tracemalloc.stop)
+            for _ in range(depth):
+                stack.enter_context(scope(cancel=CancelToken(), max_time=60))
+            return tracemalloc.get_traced_memory()[0] / depth
+
+    assert bytes_each(3000) < 1.5 * bytes_each(300)
+
+
+@pytest.mark.parametrize("cancelled", [0, 15, 16, 17, 39])
+def test_a_token_at_any_depth_stops_a_first_attempt(way, cancelled):
+    tokens, work = [CancelToken() for _ in range(40)], Script(attempt_number)
+    with ExitStack() as stack:
+        for token in tokens:
+            stack.enter_context(scope(cancel=token))
+        assert way.call(POLICY, work) == 1
+        tokens[cancelled].cancel()
+        with pytest.raises(Aborted):
+            way.call(POLICY, work)
+    assert work.calls == 1
+
+
+@pytest.mark.parametrize(("ending", "shielded"), [("left", True), ("dropped", False)])
+def test_a_shield_covers_what_outlives_it_only_if_it_was_left(ending, shielded):
+    token, shield = CancelToken(), scope(shield=True)
+    with scope(cancel=token):
+        token.cancel()
+        outliving = contextvars.copy_context()
+        outliving.run(shield.__enter__)
+        if ending == "left":
+            shield.__exit__()
+        del shield
+        work = Script("ok")
+        with suppress(Aborted):
+            outliving.run(POLICY.call, work)
+    assert bool(work.calls) is shielded

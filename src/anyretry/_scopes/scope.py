@@ -2,6 +2,7 @@
 
 import math
 import threading
+import weakref
 from collections.abc import Sequence
 from contextvars import ContextVar
 
@@ -13,6 +14,7 @@ from anyretry._waiting.forks import repair_after_fork
 from anyretry._waiting.latch import Latch
 
 _ALWAYS = (True,)
+_MOST_TOKENS_SUMMED = 16
 
 
 class Allowance:
@@ -34,18 +36,44 @@ class Allowance:
             return True
 
 
-class Level:
-    """One scope or attempt, current from its creation until `close`.
+class Node(weakref.ref["Level"]):
+    """What the context holds of a `Level`: its limits, and a weak reference to it.
 
-    `cancels` and `alarms` sum up the whole chain of levels for the first-try paths: while none of
-    them is true, no token is cancelled, and (for `alarms`) no retry is running. They may raise a
-    false alarm. The functions below give the exact answers.
+    They hold while `node.open and node()`. A signal handler's exception can keep a level from being
+    closed, but not from being dropped. A `__del__` would not do: it swallows such exceptions.
+
+    `cancels` and `alarms` sum up the whole chain for the first-try paths: while none of them is
+    true, no token is cancelled, and (for `alarms`) no retry is running. They may raise a false
+    alarm. The functions below give the exact answers.
     """
 
     __slots__ = (
         *("alarms", "allowance", "attempt", "cancels", "deadline"),
         *("latch", "open", "parent", "priority", "shield", "token"),
     )
+
+    alarms: tuple[object, ...]
+    allowance: Allowance | None
+    attempt: int | None
+    cancels: tuple[object, ...]
+    deadline: Deadline | None
+    latch: Latch
+    open: bool
+    parent: "Node"
+    priority: int | None
+    shield: bool
+    token: CancelToken | None
+
+    def shields(self) -> bool:
+        """A closed shield still covers the tasks that outlive it. One that was dropped does not."""
+        # The reference is read first, since a level is closed before it goes.
+        return self.shield and (self() is not None or not self.open)
+
+
+class Level:
+    """One scope or attempt, current from its creation until it is closed or dropped."""
+
+    __slots__ = ("__weakref__", "_node")
 
     def __init__(
         self,
@@ -57,49 +85,58 @@ class Level:
         priority: int | None = None,
     ) -> None:
         parent = current_level()
-        while not parent.open and not parent.shield:
+        while parent is not ROOT and not (parent.open and parent()) and not parent.shields():
             parent = parent.parent  # Or a task that keeps respawning would grow the chain for ever.
-        self.parent: Level = parent
-        self.attempt = attempt
-        self.token = token
-        self.deadline = deadline
-        self.allowance = allowance
-        self.shield: bool = shield
-        self.priority = priority
-        self.open: bool = True
-        self.cancels: tuple[object, ...] = () if shield else parent.cancels
+        self._node = node = Node(self)
+        node.parent = parent
+        node.attempt = attempt
+        node.token = token
+        node.deadline = deadline
+        node.allowance = allowance
+        node.shield = shield
+        node.priority = priority
+        node.open = True
+        cancels = parent.cancels  # Even under a shield, which may be dropped.
         if token is not None:
-            self.cancels += (token._latch.state,)
+            # A copy at every depth would take quadratic memory.
+            is_deep = len(cancels) >= _MOST_TOKENS_SUMMED
+            cancels = _ALWAYS if is_deep else (*cancels, token._latch.state)
             # Sleepers watch this, not the token, so that closing the level lets go of them.
-            self.latch = Latch()
-            self.latch.follow(token._latch)
+            node.latch = Latch()
+            node.latch.follow(token._latch)
+        node.cancels = cancels
         retrying = parent.alarms is _ALWAYS if attempt is None else attempt > 1
-        self.alarms: tuple[object, ...] = _ALWAYS if retrying else self.cancels
-        _current.set(self)
+        node.alarms = _ALWAYS if retrying else cancels
+        try:
+            _current.set(node)
+        except BaseException:  # From a signal handler, and its traceback would keep this alive.
+            self.close()
+            raise
 
     def close(self) -> None:
-        self.open = False
-        if self.token is not None:
-            self.latch.unfollow(self.token._latch)
+        node = self._node
         # Not `reset`: a generator may close its levels out of order, or in another context.
-        if current_level() is self:
-            _current.set(self.parent)
+        if current_level() is node:
+            _current.set(node.parent)
+        node.open = False
+        if node.token is not None:
+            node.latch.unfollow(node.token._latch)
 
 
-ROOT = Level.__new__(Level)
-ROOT.open, ROOT.cancels, ROOT.alarms = True, (), ()
+ROOT = Node(Level)  # type: ignore[arg-type]  # Any object that lasts will do.
+ROOT.cancels = ROOT.alarms = ()
 _current = ContextVar("anyretry.level", default=ROOT)
 current_level = _current.get
 
 
-def binding_levels() -> list[Level]:
+def binding_levels() -> list[Node]:
     """List the levels whose limits hold here, innermost first."""
     levels = []
     level = current_level()
     while level is not ROOT:
-        if level.open:
+        if level.open and level():
             levels.append(level)
-        if level.shield:
+        if level.shield and level.shields():
             break
         level = level.parent
     return levels
@@ -138,7 +175,7 @@ def priority() -> int:
     """Give a call's rank in queues. It is no limit, so a shield does not set it aside."""
     level = current_level()
     while level is not ROOT:
-        if level.open and level.priority is not None:
+        if level.priority is not None and level.open and level():
             return level.priority
         level = level.parent
     return 0
@@ -221,7 +258,7 @@ def attempt_number() -> int:
     """Give the number of the innermost running attempt, or 1 outside any."""
     level = current_level()
     while level is not ROOT:
-        if level.open and level.attempt is not None:
+        if level.attempt is not None and level.open and level():
             return level.attempt
         level = level.parent
     return 1

@@ -143,11 +143,10 @@ class Deadline:
 
     __slots__ = ("_at", "_clock", "_followed", "_now")
 
-    def __init__(self, seconds: float, clock: Clock, in_loop: bool) -> None:
-        self._clock = clock
-        self._now = now = clock._timeline(in_loop)
-        self._at = now() + seconds
-        self._followed: tuple[tuple[Clock, float], ...] = ()
+    _at: float
+    _clock: Clock
+    _followed: tuple[tuple[Clock, float], ...]
+    _now: Now
 
     def follow(self, clock: Clock) -> None:
         if not self._clock._accounts_for(clock) and clock not in dict(self._followed):
@@ -162,7 +161,11 @@ class Deadline:
 
 def deadline_in(seconds: float, clock: Clock = DEFAULT, *, in_loop: bool = True) -> Deadline:
     """Set a deadline by the clock that will do the sleeping."""
-    return Deadline(seconds, clock, in_loop)
+    deadline = Deadline()  # An `__init__` would cost each call with a time limit one more frame.
+    deadline._clock, deadline._followed = clock, ()
+    deadline._now = now = clock._timeline(in_loop)
+    deadline._at = now() + seconds
+    return deadline
 
 
 def between(start: float, end: float) -> float:
