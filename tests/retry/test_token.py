@@ -9,6 +9,7 @@ import anyio
 import pytest
 
 from anyretry import Aborted, CancelToken, CircuitBreaker, Policy, fallback, retrying, scope
+from anyretry._waiting.timers import TIMERS
 from examples.servers import wait_until
 from tests.support.processes import in_thread, script
 from tests.support.ways import Runtime, Script, story
@@ -234,3 +235,89 @@ def test_a_shared_reason_carries_no_callers_error_to_the_next():
     with pytest.raises(RuntimeError):
         Policy(cancel=token).call(fail)
     assert reason.__context__ is None
+
+
+def wait_for(token):
+    with pytest.raises(Aborted):
+        HOUR.replace(cancel=token).call(Script(ConnectionError))
+
+
+def test_a_timer_that_blocks_stops_no_later_one():
+    entered, release = threading.Event(), threading.Event()
+
+    class Blocking(CancelToken):
+        def cancel(self, reason=None):
+            entered.set()
+            release.wait()
+
+    first, second = Blocking(), CancelToken()
+    first.cancel_after("1ms")
+    second.cancel_after("2ms")
+    try:
+        wait_for(second)
+        assert entered.wait(60)
+    finally:
+        release.set()
+
+
+def test_a_timer_that_raises_is_logged_and_stops_no_later_one(caplog):
+    class Broken:
+        def fire(self, argument):
+            raise KeyError(argument)
+
+    broken, token = Broken(), CancelToken()
+    TIMERS.add(0.001, broken.fire, "oops")
+    token.cancel_after(0.002)
+    wait_for(token)
+    assert "KeyError: 'oops'" in caplog.text
+
+
+def test_no_timer_is_lost_while_the_thread_comes_and_goes():
+    printed = script("""
+        import random, signal, sys
+        from concurrent.futures import ThreadPoolExecutor
+        from anyretry import CancelToken
+        from anyretry._waiting.sleeping import FOREVER, sleep
+
+        def rounds(seed):
+            rng = random.Random(seed)
+            for _ in range(200):
+                token = CancelToken()
+                token.cancel_after(rng.uniform(1e-6, 2e-4))
+                sleep(FOREVER, [token._latch])
+            return token.cancelled
+
+        sys.setswitchinterval(1e-5)
+        with ThreadPoolExecutor() as pool:
+            print(rounds(0), *pool.map(rounds, [1, 2, 3]))
+
+        signal.signal(signal.SIGALRM, lambda *args: token.cancel_after(1e-4))
+        for turn in range(1, 200):
+            token = CancelToken()
+            signal.setitimer(signal.ITIMER_REAL, turn * 1e-6)
+            CancelToken().cancel_after(1e-4)
+            sleep(FOREVER, [token._latch])
+        print(token.cancelled)
+    """)
+    assert printed.split() == ["True"] * 5
+
+
+def test_the_timers_of_tokens_that_are_gone_do_not_pile_up():
+    printed = script("""
+        import time, weakref
+        from anyretry import CancelToken
+
+        class Reason:
+            pass
+
+        reasons = []
+        for _ in range(2000):
+            reasons.append(weakref.ref(reason := Reason()))
+            CancelToken().cancel_after(3600, reason)
+        for _ in range(3000):
+            if (kept := sum(reason() is not None for reason in reasons)) < 500:
+                break
+            time.sleep(0.01)
+        print(kept)
+    """)
+    assert int(printed) < 500

@@ -1,3 +1,4 @@
+import threading
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -55,9 +56,15 @@ class CancelToken:
     def cancel_after(self, seconds: Duration, reason: object = None) -> None:
         """Cancel once ``seconds`` of real time have passed."""
         if delay := checks.seconds("seconds", seconds, infinite=True):
-            TIMERS.add(delay, self.cancel, reason)
+            TIMERS.add(delay, self._expire, reason)
         else:
             self.cancel(reason)
+
+    def _expire(self, reason: object) -> None:
+        if getattr(self.cancel, "__func__", None) is CancelToken.cancel:
+            self.cancel(reason)
+        else:  # An override may block or exit, and one thread serves every token's timer.
+            threading.Thread(target=self.cancel, args=(reason,), daemon=True).start()
 
     @property
     def cancelled(self) -> bool:

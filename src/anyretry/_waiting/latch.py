@@ -1,7 +1,6 @@
 """A one-shot signal that wakes threads, asyncio tasks and trio tasks."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 if TYPE_CHECKING:
@@ -43,7 +42,8 @@ class Latch:
         while pending:
             latch, reason = pending.pop()
             reason = latch.state.setdefault("reason", reason)
-            pending += [(child, reason) for child, _ in _drain(latch.children)]
+            if latch.children:
+                pending += [(child, reason) for child, _ in _drain(latch.children)]
             for wake, loop in _drain(latch.sleepers):
                 batches.setdefault(loop, []).append(wake)
 
@@ -74,5 +74,7 @@ def _drain(items: dict[K, V]) -> Iterator[tuple[K, V]]:
 
 def _wake_all(batch: list[Wake]) -> None:
     for wake in reversed(batch):  # The longest asleep first.
-        with suppress(RuntimeError):  # A thread's lock, which another latch has released.
+        try:
             wake()
+        except RuntimeError:  # A thread's lock, which another latch has released.
+            continue

@@ -1,6 +1,7 @@
 """The two ways to sleep. Each returns when the time is up or any of the latches is set."""
 
 import asyncio
+import sys
 import threading
 import time
 from collections.abc import Sequence
@@ -8,17 +9,24 @@ from types import MethodType
 
 from anyretry._waiting.latch import Latch, Loop, Wake
 from anyretry._waiting.runtimes import asyncio_task
+from anyretry._waiting.system import SYSTEM
 
 FOREVER = 1e9  # Thirty years. The system's timers overflow not far beyond it.
 _SIGNAL_CHECK = 0.05
+_EVENTLET_CHECK = 1.0
 
 
 def sleep(seconds: float, latches: Sequence[Latch] = ()) -> None:
     if not seconds:
         return
-    seconds = min(seconds, FOREVER)
+    if seconds > FOREVER:
+        seconds = FOREVER
+    step = threading.TIMEOUT_MAX  # Only 49 days on Windows.
     # `time.sleep` and `threading.Lock` are looked up late, so that gevent can patch them.
     if not latches:
+        while seconds > step:
+            time.sleep(step)
+            seconds -= step
         time.sleep(seconds)
         return
     lock = threading.Lock()
@@ -26,13 +34,15 @@ def sleep(seconds: float, latches: Sequence[Latch] = ()) -> None:
     wake = lock.release
     # A signal that lands on another thread does not interrupt the main one, which alone can run
     # the handler that would cancel this wait.
-    step = _SIGNAL_CHECK if threading.get_ident() == threading.main_thread().ident else FOREVER
-    until = time.monotonic() + seconds
+    if step > _SIGNAL_CHECK and threading.get_ident() == threading.main_thread().ident:
+        step = _SIGNAL_CHECK
+    elif "eventlet" in sys.modules:  # Its locks wake nobody when a real thread releases them.
+        step = min(step, _EVENTLET_CHECK)
+    until = SYSTEM.now() + seconds
     try:
-        awake = _watch(latches, wake, None)
-        while not awake and seconds > 0:
-            awake = lock.acquire(timeout=min(seconds, step))
-            seconds = until - time.monotonic()
+        if not _watch(latches, wake, None):
+            while seconds > 0 and not lock.acquire(True, seconds if seconds < step else step):
+                seconds = until - SYSTEM.now()
     finally:
         _unwatch(latches, wake)
 
