@@ -2,6 +2,7 @@ import contextvars
 import itertools
 import time
 import weakref
+from collections import Counter
 from contextlib import ExitStack, suppress
 
 import anyio
@@ -155,21 +156,27 @@ def test_listening_for_changes_of_time_keeps_nothing_alive():
     assert keeper() is None
 
 
-def test_jitter_differs_between_forked_workers_whatever_the_seed():
-    printed = script("""
-        import os, random
+@pytest.mark.parametrize("fork", ["os.fork", "ctypes.PyDLL(None).fork"], ids=["hooks", "no hooks"])
+def test_jitter_differs_between_forked_workers_whatever_the_seed(fork):
+    printed = script(f"""
+        import ctypes, os, random
         random.seed(0)
         from anyretry._waiting.clock import DEFAULT
 
-        for _ in range(3):
-            if not os.fork():
+        for _ in range(4):
+            if not {fork}():
                 random.seed(0)
-                print(DEFAULT.draw(), flush=True)
+                print([DEFAULT.draw() for _ in range(5)], flush=True)
                 os._exit(0)
             os.wait()
-        print(DEFAULT.draw())
     """)
-    assert len(set(printed.split())) == 4
+    assert len(set(printed.splitlines())) == 4
+
+
+def test_jitter_is_uniform():
+    tenths = Counter(int(DEFAULT.draw() * 10) for _ in range(10_000))
+    assert sorted(tenths) == list(range(10))
+    assert all(750 < count < 1250 for count in tenths.values())  # Eight standard deviations.
 
 
 def test_real_time_comes_back():

@@ -41,11 +41,16 @@ class RealClock(Clock):
         self.sleep = sleep
         self.asleep = asleep
         self._random = random.Random()  # Our own, so that `random.seed` cannot line workers up.
-        self.draw = self._random.random
+        self.draw = self._draw
         repair_after_fork(self)
 
     def _after_fork(self) -> None:
         self._random.seed()
+
+    def _draw(self) -> float:
+        # uWSGI forks without running Python's hooks. The clock's last digits set its workers apart,
+        # and a shift that wraps around leaves the draw uniform.
+        return (self._random.random() + SYSTEM.now() * 1e5 % 1) % 1
 
     def _timeline(self, in_loop: bool) -> Now:
         return (in_loop and loop_time()) or self.now
@@ -79,7 +84,7 @@ class DefaultClock(RealClock):
         elif ending := self._spell:
             ending.go_by(ending.real_now)  # For deadlines that were set in it, and outlive it.
             self._spell, self.now = None, ending.real_now
-            self.sleep, self.asleep, self.draw = sleep, asleep, self._random.random
+            self.sleep, self.asleep, self.draw = sleep, asleep, self._draw
         if was_virtual != bool(stand_ins):
             for reference in self.keepers.valuerefs():  # A copy, as other threads may add to it.
                 if (keeper := reference()) is not None:
