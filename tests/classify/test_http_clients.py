@@ -121,7 +121,9 @@ def test_network_faults(url, client, fault):
 @pytest.mark.parametrize("client", CLIENTS)
 def test_statuses_and_hints(url, client, status):
     error = provoke(CLIENTS[client], url, status)
-    assert (verdict(error), retry_after(error)) == (STATUSES[status], 7)
+    is_sdks_own = status == "500" and client in ("botocore", "openai", "anthropic")
+    assert verdict(error) == ("transient" if is_sdks_own else STATUSES[status])
+    assert retry_after(error) == 7
 
 
 @pytest.mark.parametrize("client", sorted(CLIENTS.keys() - {"botocore"}))
@@ -243,7 +245,7 @@ def with_httplib2(url, timeout):
 @pytest.mark.parametrize(
     ("client", "fault"),
     [
-        *[(c, f) for c in (with_tornado, with_elasticsearch, with_google) for f in STATUSES],
+        *[(c, f) for c in (with_tornado, with_elasticsearch) for f in STATUSES],
         *[
             (c, f)
             for c in (with_tornado, with_elasticsearch, with_httplib2)

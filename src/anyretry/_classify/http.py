@@ -1,14 +1,18 @@
 """HTTP statuses and headers, wherever clients keep them."""
 
-import math
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
+from functools import partial
 from typing import Any
 
-from anyretry._classify.verdict import NO_EFFECT, PERMANENT, TRANSIENT, Verdict
+from anyretry._classify import bodies
+from anyretry._classify.hints import Headers, asked_wait, is_used_up, quota_wait
+from anyretry._classify.origins import is_a, package_of
+from anyretry._classify.trailers import trailer_wait
+from anyretry._classify.verdict import NO_EFFECT, PERMANENT, THROTTLED, TRANSIENT, Verdict
 from anyretry._errors import Rejected, underlying
 
-_TRANSIENT_STATUSES = frozenset({408, 502, 503, 504, 520, 521, 522, 523, 524, 529})
+TRANSIENT_STATUSES = frozenset({408, 429, 502, 503, 504, 520, 521, 522, 523, 524, 529})
+
+_OTHER_PROTOCOLS = frozenset({"aiosmtplib", "amqp", "curl_cffi"})  # Their `code` is no status.
 _LONGEST_HEADER = 400
 
 
@@ -20,90 +24,116 @@ def read(source: object, name: str) -> Any:
         return None
 
 
-def _holders(source: object) -> tuple[Any, ...]:
+def holders_of(source: object) -> tuple[Any, ...]:
     """List the objects that may have the status and headers: the error, and its response."""
-    response = read(source, "response")
-    if response is None:  # Not a truth test: a failed requests.Response is false.
-        response = read(source, "resp")
-    return (source,) if response is None else (source, response)
+    for name in ("response", "resp", "meta"):
+        # Not a truth test: a failed requests.Response is false.
+        if (response := read(source, name)) is not None:
+            return source, response
+    return (source,)
 
 
 def status_of(source: object) -> int | None:
     """Find the HTTP status of an error or a response."""
     try:
-        for status in _candidates(source):
+        for holder in holders_of(source):
+            if type(holder) is dict and "ResponseMetadata" in holder:  # botocore
+                status = holder["ResponseMetadata"].get("HTTPStatusCode")
+            else:
+                for name in ("status_code", "status", "http_status"):
+                    if isinstance(status := read(holder, name), int):
+                        break
             if isinstance(status, int) and 100 <= status <= 599:
                 return int(status)
+        # `code` is taken only as stored: as a property it is often deprecated, and warns.
+        code = getattr(source, "__dict__", {}).get("code") or getattr(type(source), "code", None)
+        if isinstance(code, int) and 100 <= code <= 599:
+            return None if package_of(type(source)) in _OTHER_PROTOCOLS else int(code)
     except Exception:
         pass
     return None
 
 
-def _candidates(source: object) -> list[object]:
-    found = []
-    for holder in _holders(source):
-        if type(holder) is dict and "ResponseMetadata" in holder:  # botocore
-            found.append(holder["ResponseMetadata"].get("HTTPStatusCode"))
-        for name in ("status_code", "status", "http_status"):
-            if isinstance(status := read(holder, name), int):
-                found.append(status)
-                break
-    # `code` is taken only as stored: as a property it is often deprecated, and warns.
-    found.append(getattr(source, "__dict__", {}).get("code") or getattr(type(source), "code", None))
-    return found
+def headers_of(source: object) -> Headers:
+    """Give a function that finds a header, by its lower-case name, in an error or a response."""
+    tables = []
+    for holder in holders_of(source):
+        table = read(holder, "headers")
+        if table is None and isinstance(holder, dict):  # botocore, or httplib2
+            table = holder.get("ResponseMetadata", {}).get("HTTPHeaders", holder)
+        if isinstance(table, dict):  # The clients' own classes ignore case, and a dict does not.
+            tables.append({str(name).strip().lower(): value for name, value in table.items()})
+        elif table is not None:
+            tables.append(table)
+    return partial(_look_up, tables)
 
 
-def by_status(source: object) -> Verdict | None:
-    status = status_of(source)
-    # An error that carries a successful response is about something else.
-    if status is None or status < 400:
-        return None
-    if says_too_fast(source) or (status == 503 and _asked_for(source) is not None):
-        return NO_EFFECT
-    return TRANSIENT if status in _TRANSIENT_STATUSES else PERMANENT
-
-
-def says_too_fast(source: object) -> bool:
-    status = status_of(source)
-    if status == 403:
-        used_up = _number(header(source, "x-ratelimit-remaining")) == 0
-        return used_up or header(source, "retry-after") is not None
-    return status == 429
+def _look_up(tables: list[Any], name: str) -> str | None:
+    for table in tables:
+        try:
+            value = table.get(name)
+        except Exception:
+            continue
+        if isinstance(value, bytes):
+            value = value.decode("latin-1")
+        if value is not None and isinstance(value, str | int | float):
+            text = str(value).strip()
+            return text if len(text) <= _LONGEST_HEADER else None
+    return None
 
 
 def header(source: object, name: str) -> str | None:
     """Find a header, by its lower-case name, in an error or a response."""
-    for holder in _holders(source):
-        headers = read(holder, "headers")
-        if headers is None and isinstance(holder, dict):  # botocore, or httplib2
-            headers = holder.get("ResponseMetadata", {}).get("HTTPHeaders", holder)
-        if type(headers) is dict:
-            headers = {str(key).lower(): value for key, value in headers.items()}
-        value = headers.get(name) if hasattr(headers, "get") else None
-        if isinstance(value, bytes):
-            value = value.decode("latin-1")
-        if isinstance(value, str | int | float):
-            return str(value)
-    return None
+    return headers_of(source)(name)
+
+
+def codes_of(source: object) -> list[str]:
+    return bodies.codes_in(bodies.body_of(holders_of(source)))
+
+
+def by_status(source: object) -> Verdict | None:
+    status = status_of(source)
+    if status is None or status < 400:
+        return None  # An error that carries a successful response is about something else.
+    if status == 429:
+        return PERMANENT if bodies.says_unpaid(codes_of(source)) else THROTTLED
+    if status == 403:
+        return THROTTLED if _forbidden_for_now(source) else PERMANENT
+    if status == 503 and asked_wait(headers_of(source)) is not None:
+        return NO_EFFECT  # Only a server that turns a request away on purpose names a time.
+    return TRANSIENT if status in TRANSIENT_STATUSES else PERMANENT
+
+
+def _forbidden_for_now(source: object) -> bool:
+    """GitHub and Google, among others, throttle with a 403."""
+    headers, codes = headers_of(source), codes_of(source)
+    return not bodies.says_unpaid(codes) and (
+        asked_wait(headers) is not None or is_used_up(headers) or bodies.says_too_fast(codes)
+    )
 
 
 def is_transient_response(response: object) -> bool:
-    """Tell whether a returned response is worth another try, by its status and headers.
+    """Tell whether a returned response is worth another try.
 
+    True for status 408, 429, 502, 503, 504, 520 to 524 and 529, and for a 403 that is throttling.
     For ``retry_on_result``, with clients that do not raise on a bad status.
     """
-    return bool(by_status(response))
+    try:
+        return (by_status(response) or PERMANENT).transient
+    except Exception:
+        return False
 
 
 def retry_after(error_or_response: object) -> float | None:
     """Give the seconds that the server asked us to wait, or ``None``.
 
-    Reads ``retry-after-ms``, ``x-amz-retry-after`` and ``Retry-After`` (a number or a date), from
-    the object itself, its causes, or a group's members. Of several, the longest counts.
+    Reads ``Retry-After`` and its relatives in milliseconds, gRPC pushback, Google's ``RetryInfo``,
+    and the reset time of a quota that is used up. It looks at the object itself, its causes, and a
+    group's members. Of several, the longest counts.
     """
     source = error_or_response
     try:
-        if getattr(source, "__cause__", None) is None and type(source) is not ExceptionGroup:
+        if getattr(source, "__cause__", None) is None and not isinstance(source, ExceptionGroup):
             return _hint_in(source)  # The usual case, which is worth keeping quick.
         hints = [hint for hint in map(_hint_in, underlying(source)) if hint is not None]
         return max(hints, default=None)
@@ -112,38 +142,20 @@ def retry_after(error_or_response: object) -> float | None:
 
 
 def _hint_in(source: Any) -> float | None:
-    if hasattr(source, "response") or hasattr(source, "headers") or hasattr(source, "resp"):
-        return _asked_for(source)
-    return source.retry_after if issubclass(type(source), Rejected) else None
-
-
-def _asked_for(source: object) -> float | None:
-    for name in ("retry-after-ms", "x-amz-retry-after"):
-        if (milliseconds := _number(header(source, name))) is not None:
-            return milliseconds / 1000
-    text = header(source, "retry-after")
-    if (seconds := _number(text)) is not None or (until := _date(text)) is None:
-        return seconds
-    # Measured against the server's own clock where it is given, since ours may be off.
-    now = _date(header(source, "date")) or datetime.now(UTC)
-    return max((until - now).total_seconds(), 0.0)
-
-
-def _number(text: str | None) -> float | None:
-    if text is None or len(text) > _LONGEST_HEADER:
+    cls = type(source)
+    if cls.__module__ == "builtins" and not getattr(source, "__dict__", None):
         return None
-    try:
-        value = float(text)
-    except ValueError:
-        return None
-    return value if 0 <= value < math.inf else None
+    if issubclass(cls, Rejected):
+        return source.retry_after  # type: ignore[no-any-return]
+    if is_a(source, "grpc.RpcError"):
+        return trailer_wait(source)
+    headers = headers_of(source)
+    if (wait := asked_wait(headers)) is None and (wait := _googles_hint(source)) is None:
+        return quota_wait(headers)
+    return wait
 
 
-def _date(text: str | None) -> datetime | None:
-    if text is None or len(text) > _LONGEST_HEADER:
-        return None
-    try:
-        moment = parsedate_to_datetime(text)
-    except (ValueError, OverflowError):
-        return None
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+def _googles_hint(source: Any) -> float | None:
+    if is_a(source, "google.GoogleAPICallError"):
+        return bodies.retry_info(source.details)
+    return bodies.retry_info(bodies.body_of(holders_of(source)).get("details"))

@@ -1,18 +1,23 @@
 """The general rules, and the walk from an error down through its causes."""
 
+from collections.abc import Iterator
 from functools import lru_cache
 
 from anyretry._classify.codes import by_errno, by_sqlstate
-from anyretry._classify.http import by_status, read, says_too_fast
-from anyretry._classify.libraries import COMMON_NAMES, RULES, Answer, Rule
-from anyretry._classify.resends import follows_another_request
-from anyretry._classify.verdict import NO_EFFECT, PERMANENT, TRANSIENT, Unless, Verdict
-from anyretry._errors import Rejected, is_final, leaves, underlying
+from anyretry._classify.http import by_status, status_of
+from anyretry._classify.libraries import COMMON_NAMES, RULES
+from anyretry._classify.origins import package_at, package_of
+from anyretry._classify.resends import sent_once
+from anyretry._classify.verdict import NETWORK, PERMANENT, Answer, Rule, Verdict
+from anyretry._errors import Rejected, is_final, leaves
 
 _DEEPEST = 32
+_MOST_CHAINS = 1000
 _BUGS = frozenset(
     {AssertionError, AttributeError, IndexError, KeyError, NameError, TypeError, ValueError}
 )
+# Where wrappers keep an error that they were not raised `from`.
+_POCKETS = ("orig", "reason", "inner_exception", "last_exception", "exception")
 
 # The errors that one walk has met, by id, with their verdicts.
 _Seen = dict[int, tuple[BaseException, Verdict | None]]
@@ -21,105 +26,141 @@ _Seen = dict[int, tuple[BaseException, Verdict | None]]
 def is_transient(error: BaseException) -> bool:
     """Tell whether the same call might succeed if it were tried again.
 
-    True for network errors, timeouts, HTTP 408, 429, 502, 503 and 504, throttling, deadlocks,
-    serialization failures and lost connections. False for everything else, and in doubt.
+    True for network errors, timeouts, throttling, a gateway's errors, deadlocks, serialization
+    failures, lost connections, and what a vendor's SDK would retry by itself. False for everything
+    else, and in doubt.
     """
+    return _verdict_on(error).transient
+
+
+def is_throttled(error_or_response: object) -> bool:
+    """Tell whether the backend said "too fast", in an error or a returned response.
+
+    True for HTTP 429, a 403 that asks for a wait, and the vendors' own codes for it. A quota that
+    lasts until somebody pays is not throttling.
+    """
+    if isinstance(error_or_response, BaseException):
+        return _verdict_on(error_or_response).throttled
     try:
-        return bool(_judge(error, {}, 0))
+        return (by_status(error_or_response) or PERMANENT).throttled
     except Exception:
         return False
 
 
 def is_safe_to_repeat(error: BaseException) -> bool:
-    """Tell whether an error is transient, and also shows that the request had no effect.
+    """Tell whether an error is transient, and also proves that the request had no effect.
 
-    Use it as ``retry_on`` for a callable that sends one request that is not idempotent.
+    Use it as ``retry_on`` for a callable that sends one request that is not idempotent. It says no
+    if the error passed through a client that may have sent the request before.
     """
-    seen: _Seen = {}
     try:
-        return _judge(error, seen, 0) is NO_EFFECT and not any(
-            follows_another_request(link) for link, _ in seen.values()
+        return _verdict_on(error).no_effect and all(
+            count < _MOST_CHAINS and sent_once(chain)
+            for count, chain in enumerate(_chains([error]))
         )
     except Exception:
         return False
 
 
-def is_throttled(error_or_response: object) -> bool:
-    """Tell whether the backend said "too fast", in an error or a returned response."""
-    if isinstance(error_or_response, BaseException) and not is_transient(error_or_response):
-        return False
-    return any(map(says_too_fast, underlying(error_or_response)))
+def status_beneath(error: BaseException) -> int | None:
+    """Find the HTTP status of an error, or of the nearest one that it was made from."""
+    for _ in range(_DEEPEST):
+        cls: type = type(error)
+        if type(_rule_for(cls)) is Verdict:
+            break  # Its class says all: a guard's rejection, say, or Celery's Retry.
+        if (status := status_of(error)) is not None:
+            return status
+        if (inner := _inside(error) if error.__cause__ is None else error.__cause__) is None:
+            break
+        error = inner
+    return None
+
+
+def _verdict_on(error: BaseException) -> Verdict:
+    try:
+        return _judge(error, {}, 0) or PERMANENT
+    except Exception:
+        return PERMANENT
 
 
 def _judge(error: BaseException, seen: _Seen, depth: int) -> Verdict | None:
-    if id(error) in seen:
-        return seen[id(error)][1]
-    if depth > _DEEPEST:
-        return PERMANENT
-    seen[id(error)] = error, None  # What a chain that loops will find.
-    verdict = _judge_anew(error, seen, depth + 1)
-    seen[id(error)] = error, verdict
-    return verdict
-
-
-def _judge_anew(error: BaseException, seen: _Seen, depth: int) -> Verdict | None:
     if not isinstance(error, Exception):
         return None  # Such as the cancellation beneath a timeout.
-    if isinstance(error, Rejected) or is_final(error):
+    if is_final(error):
         return PERMANENT
-    if isinstance(error, ExceptionGroup):
-        return min(_judge(leaf, seen, depth) or PERMANENT for leaf in leaves(error))
-
     answer = _by_itself(error)
     if isinstance(answer, Verdict):
         return answer
-    inner = None if type(error) in _BUGS else _inside(error)
-    verdict = None if inner is None else _judge(inner, seen, depth)
-    if answer is None or verdict is PERMANENT:
-        return verdict
-    return max(answer.default, verdict or TRANSIENT)
+    if isinstance(error, ExceptionGroup):
+        verdicts = [_judge_once(leaf, seen, depth) or PERMANENT for leaf in leaves(error)]
+        transient, no_effect, throttled = zip(*verdicts, strict=True)
+        return Verdict(all(transient), all(no_effect), any(throttled))
+    inner = _inside(error)
+    verdict = None if inner is None else _judge_once(inner, seen, depth)
+    return verdict if answer is None else answer.given(verdict)
+
+
+def _judge_once(error: BaseException, seen: _Seen, depth: int) -> Verdict | None:
+    if id(error) not in seen:
+        seen[id(error)] = error, None  # What a chain that loops will find.
+        seen[id(error)] = error, _judge(error, seen, depth + 1) if depth < _DEEPEST else PERMANENT
+    return seen[id(error)][1]
 
 
 def _by_itself(error: Exception) -> Answer:
     cls: type = type(error)
     rule = _rule_for(cls)
     answer = rule(error) if callable(rule) else rule
-    if isinstance(answer, Verdict):
+    if type(answer) is Verdict:
         return answer
-    if (verdict := by_status(error)) is not None or (verdict := by_sqlstate(error)) is not None:
+    has_attributes = error.__dict__ or cls.__module__ != "builtins"
+    if has_attributes and (verdict := by_status(error) or by_sqlstate(error)):
         return verdict
     if answer is None and isinstance(error, OSError):
-        answer = by_errno(error)
-        if answer is None and isinstance(error, ConnectionError):
-            return Unless(TRANSIENT)
+        return by_errno(error) or (NETWORK if isinstance(error, ConnectionError) else None)
     return answer
 
 
 @lru_cache(maxsize=1024)
 def _rule_for(cls: type) -> Rule:
+    if issubclass(cls, Rejected):
+        return PERMANENT
     for ancestor in cls.__mro__:
-        rules = RULES.get(_package(ancestor.__module__), {})
+        rules = RULES.get(package_of(ancestor), {})
         if ancestor.__name__ in rules:
             return rules[ancestor.__name__]
     return COMMON_NAMES.get(cls.__name__)
 
 
-def _inside(error: Exception) -> BaseException | None:
+def _inside(error: BaseException) -> BaseException | None:
     """Find the error that this one was made from."""
+    if type(error) in _BUGS:
+        return None
     if error.__cause__ is not None:
         return error.__cause__
-    for held in (*error.args[:3], read(error, "orig"), read(error, "reason")):
+    for held in error.args[:3]:
         if isinstance(held, BaseException):
             return held
+    if stored := error.__dict__:
+        for name in _POCKETS:
+            if isinstance(held := stored.get(name), BaseException):
+                return held
     # `__context__` may be any error that somebody up the stack happened to be handling. It counts
     # only where a library that we know caught it itself, and raised its own error for it.
-    context, package = error.__context__, _package(type(error).__module__)
-    if context is not None and context.__traceback__ is not None and package in RULES:
-        catcher = context.__traceback__.tb_frame.f_globals.get("__name__", "")
-        if _package(catcher) == package:
+    context = error.__context__
+    if context is not None and context.__traceback__ is not None:
+        package = package_of(type(error))
+        if package in RULES and package_at(context.__traceback__.tb_frame) == package:
             return context
     return None
 
 
-def _package(module: str) -> str:
-    return module.partition(".")[0]
+def _chains(above: list[BaseException]) -> Iterator[list[BaseException]]:
+    """Extend a chain of errors to its end. It forks at a group."""
+    last = above[-1]
+    inside = leaves(last) if isinstance(last, BaseExceptionGroup) else [_inside(last)]
+    for inner in inside:
+        if isinstance(inner, Exception) and not any(inner is link for link in above):
+            yield from _chains([*above, inner])
+        else:
+            yield above

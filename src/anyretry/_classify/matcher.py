@@ -3,9 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
-from anyretry._classify.http import status_of
-from anyretry._classify.judge import is_safe_to_repeat, is_transient
-from anyretry._errors import leaves, underlying
+from anyretry._classify.judge import is_safe_to_repeat, is_transient, status_beneath
+from anyretry._errors import leaves
 from anyretry._values import checks
 from anyretry._values.callables import signature_of
 
@@ -67,7 +66,7 @@ class Matcher:
         The first that applies is given: a "status" that the user listed, the "user"'s own class
         or predicate, `is_transient`, or `is_safe_to_repeat`.
         """
-        if self.statuses and _status_beneath(error) in self.statuses:
+        if self.statuses and status_beneath(error) in self.statuses:
             return "status"
         if isinstance(error, self._classes):
             return "user"
@@ -94,16 +93,6 @@ class Matcher:
             issubclass(cls, listed) and not issubclass(Exception, listed)
             for listed in self._classes
         )
-
-
-def _status_beneath(error: BaseException) -> int | None:
-    """Find the status of an error, or of the nearest one that it was raised `from`."""
-    for link in underlying(error):
-        if isinstance(link, BaseExceptionGroup):
-            break  # One member does not speak for the others.
-        if (status := status_of(link)) is not None:
-            return status
-    return None
 
 
 def _wants_attempt(name: str, predicate: Callable[..., object]) -> bool:

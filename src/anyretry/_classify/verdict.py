@@ -1,14 +1,20 @@
-from enum import IntEnum
-from typing import NamedTuple
+"""What can be said of a failure, and the forms that a rule may take."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
 
 
-class Verdict(IntEnum):
-    PERMANENT = 0
-    TRANSIENT = 1  # Worth another try, but the request may have taken effect.
-    NO_EFFECT = 2  # Worth another try, and it was never sent, or was refused or rolled back.
+class Verdict(NamedTuple):
+    transient: bool  # Worth another try.
+    no_effect: bool = False  # The last request was never sent, or was refused or rolled back.
+    throttled: bool = False  # The backend said "too fast".
 
 
-PERMANENT, TRANSIENT, NO_EFFECT = Verdict
+PERMANENT = Verdict(transient=False)
+TRANSIENT = Verdict(transient=True)
+NO_EFFECT = Verdict(transient=True, no_effect=True)
+THROTTLED = Verdict(transient=True, no_effect=True, throttled=True)
+THROTTLED_MIDWAY = Verdict(transient=True, throttled=True)
 
 
 class Unless(NamedTuple):
@@ -19,3 +25,14 @@ class Unless(NamedTuple):
     """
 
     default: Verdict
+
+    def given(self, inner: Verdict | None) -> Verdict:
+        return self.default if inner is None or inner == TRANSIENT else inner
+
+
+CONNECTING = Unless(NO_EFFECT)
+NETWORK = Unless(TRANSIENT)
+
+Answer: TypeAlias = Verdict | Unless | None
+Rule: TypeAlias = Answer | Callable[[Any], Answer]
+Rules: TypeAlias = dict[str, Rule]

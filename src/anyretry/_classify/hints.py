@@ -1,0 +1,91 @@
+"""The headers in which a server says how long to wait."""
+
+import math
+import re
+import time
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from typing import TypeAlias
+
+Headers: TypeAlias = Callable[[str], str | None]
+
+_IN_MILLISECONDS = ("retry-after-ms", "x-ms-retry-after-ms", "x-amz-retry-after")
+_QUOTA_PREFIXES = ("x-ratelimit", "x-rate-limit", "ratelimit")
+_UNIX_TIMES_START = 1e8  # As a date that is 1973, and as a wait it is three years.
+
+
+def asked_wait(headers: Headers) -> float | None:
+    """Read `Retry-After`, or one of its more exact relatives."""
+    for name in _IN_MILLISECONDS:
+        if (milliseconds := number(headers(name))) is not None:
+            return milliseconds / 1000
+    text = headers("retry-after")
+    seconds = number(text)
+    return _until(_date(text), headers) if seconds is None else seconds
+
+
+def is_used_up(headers: Headers) -> bool:
+    return any(True for _ in _resets(headers))
+
+
+def quota_wait(headers: Headers) -> float | None:
+    """Give the time until every quota that is used up has been renewed."""
+    return max((wait for wait in _resets(headers) if wait is not None), default=None)
+
+
+def _resets(headers: Headers) -> Iterator[float | None]:
+    """Give, for each quota that is used up, the seconds until its reset if they are known."""
+    for prefix in _QUOTA_PREFIXES:
+        if number(headers(f"{prefix}-remaining")) == 0:
+            yield _reset(headers(f"{prefix}-reset"), headers)
+    if text := headers("ratelimit"):
+        text = re.sub(r'"(?:[^"\\]|\\.)*"', "", text.lower())  # A policy's name could say anything.
+        # Draft 7 has one quota, with commas between its fields. Later ones have a list of quotas.
+        for quota in [text] if "remaining" in text else text.split(","):
+            fields = dict(re.findall(r"(\w+)\s*=\s*([^;,]*)", quota))
+            if number(fields.get("r") or fields.get("remaining")) == 0:
+                yield number(fields.get("t") or fields.get("reset"))
+
+
+def _reset(text: str | None, headers: Headers) -> float | None:
+    value = number(text)
+    if value is None:
+        return _until(_date(text), headers)
+    if value < _UNIX_TIMES_START:
+        return value
+    in_milliseconds = value >= _UNIX_TIMES_START * 1000
+    return _until(value / 1000 if in_milliseconds else value, headers)
+
+
+def _until(moment: float | None, headers: Headers) -> float | None:
+    if moment is None:
+        return None
+    # Measured against the server's own clock where it is given, since ours may be off.
+    now = _date(headers("date"))
+    return max(moment - (time.time() if now is None else now), 0.0)
+
+
+def number(text: str | None) -> float | None:
+    """Read a number that is 0 or more. Clients join a repeated header with ", "."""
+    if text is None:
+        return None
+    try:
+        values = [float(part) for part in text.split(", ")]
+    except ValueError:
+        return None
+    return max(values) if all(0 <= value < math.inf for value in values) else None
+
+
+def _date(text: str | None) -> float | None:
+    """Read an HTTP or ISO 8601 date, as a Unix time."""
+    if text is None:
+        return None
+    from email.utils import parsedate_to_datetime  # Slow to import, and seldom needed.
+
+    for parse in (parsedate_to_datetime, datetime.fromisoformat):
+        try:
+            moment = parse(text)
+            return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+        except (ValueError, OverflowError):
+            continue
+    return None

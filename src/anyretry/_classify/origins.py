@@ -1,0 +1,48 @@
+"""Where an error came from, told by names so that no library need be imported."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from types import FrameType
+from typing import Any
+
+
+def package_of(cls: type) -> str:
+    return cls.__module__.partition(".")[0]
+
+
+def package_at(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+@lru_cache(maxsize=1024)
+def lineage(cls: type) -> tuple[str, ...]:
+    """Name a class and its ancestors, each by its top-level package: "httpx.Request"."""
+    return tuple(f"{package_of(ancestor)}.{ancestor.__name__}" for ancestor in cls.__mro__)
+
+
+def is_a(value: object, name: str) -> bool:
+    cls: type = type(value)
+    return name in lineage(cls)
+
+
+def frames_of(error: BaseException) -> list[FrameType]:
+    """List the frames that an error has passed through, outermost first."""
+    frames, entry = [], error.__traceback__
+    while entry is not None:
+        frames.append(entry.tb_frame)
+        entry = entry.tb_next
+    return frames
+
+
+def held_in(frames: Iterable[FrameType], name: str) -> list[Any]:
+    """List the objects of one class that the frames hold, alone or at the head of a list.
+
+    A library keeps the names of its public classes, and is free to rename its variables.
+    """
+    found = {}
+    for frame in frames:
+        for local in list(frame.f_locals.values()):
+            value = local[0] if type(local) is list and local else local
+            if is_a(value, name):
+                found[id(value)] = value
+    return list(found.values())
