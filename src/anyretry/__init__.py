@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from anyretry._admission.budget import RetryBudget
+from anyretry._admission.stateful import snapshot
 from anyretry._classify.http import is_transient_response, retry_after
 from anyretry._classify.judge import is_safe_to_repeat, is_throttled, is_transient
 from anyretry._errors import (
@@ -16,6 +16,7 @@ from anyretry._errors import (
 )
 from anyretry._events.event import Event
 from anyretry._events.listeners import add_listener
+from anyretry._guards.budget import RetryBudget
 from anyretry._retry.decorator import retrying
 from anyretry._retry.policy import Policy
 from anyretry._scopes.scope import attempt_number, scope, time_left
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from anyretry._guards.bulkhead import Bulkhead
     from anyretry._guards.fallback import fallback
     from anyretry._guards.hedge import Hedge
+    from anyretry._guards.per_key import PerKey
     from anyretry._guards.rate_limit import RateLimit
     from anyretry._guards.timeout import Timeout
 else:
@@ -33,6 +35,7 @@ else:
         "Bulkhead": "bulkhead",
         "CircuitBreaker": "breaker.gate",
         "Hedge": "hedge",
+        "PerKey": "per_key",
         "RateLimit": "rate_limit",
         "Timeout": "timeout",
         "fallback": "fallback",
@@ -59,6 +62,7 @@ __all__ = [
     "CircuitOpen",
     "Event",
     "Hedge",
+    "PerKey",
     "Policy",
     "RateLimit",
     "RateLimited",
@@ -75,5 +79,6 @@ __all__ = [
     "retry_after",
     "retrying",
     "scope",
+    "snapshot",
     "time_left",
 ]

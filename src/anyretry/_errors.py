@@ -71,6 +71,12 @@ def mark_final(error: E) -> E:
     return error
 
 
+def blame(error: BaseException, culprit: str) -> None:
+    """Say which of the user's functions an error came from. No retry would mend it."""
+    if _FINAL not in error.__dict__:
+        mark_final(error).add_note(f"This came from {culprit}, so the call was not made.")
+
+
 def is_final(error: BaseException) -> bool:
     """Tell a cancellation, or a misuse of anyretry, from a failure."""
     if not isinstance(error, Exception) or _FINAL in error.__dict__:

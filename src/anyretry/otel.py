@@ -47,8 +47,9 @@ def instrument(meter_provider: metrics.MeterProvider | None = None) -> Callable[
         events.add(1, attributes)
         details: dict[str, str | float] = {"anyretry.attempt": event.attempt}
         if event.delay is not None:
-            delays.record(event.delay, attributes)
             details["anyretry.delay"] = event.delay
+            if event.kind == "retry":
+                delays.record(event.delay, attributes)
         trace.get_current_span().add_event(f"anyretry.{event.kind}", attributes | details)
 
     return add_listener(record)

@@ -1,6 +1,7 @@
 import queue
 import threading
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -14,12 +15,13 @@ from anyretry import (
     Policy,
     Rejected,
     add_listener,
+    is_transient,
     retrying,
 )
 from anyretry.testing import VirtualClock
 from examples.servers import wait_until
 from tests.support.processes import in_thread
-from tests.support.ways import HTTPError, Script, story
+from tests.support.ways import HTTPError, Response, Script, story
 
 
 @pytest.fixture
@@ -86,6 +88,17 @@ def test_opens_probes_and_closes(way, clock, events, caplog):
         ({}, None, KeyError, "closed"),
         ({"retry_on": KeyError}, None, KeyError, "open"),
         ({"retry_on_result": bool}, None, "busy", "open"),
+        ({}, None, HTTPError(429), "closed"),
+        ({}, Exception, HTTPError(429), "closed"),
+        ({}, 429, HTTPError(429), "open"),
+        ({}, None, Response(500), "open"),
+        ({}, None, Response(408), "open"),
+        ({}, None, Response(404), "closed"),
+        ({"retry_on_result": bool}, None, Response(429), "closed"),
+        ({}, None, SimpleNamespace(status_code=500, url="a row about a request"), "closed"),
+        ({}, 404, Response(404), "open"),
+        ({}, is_transient, Response(503), "open"),
+        ({}, KeyError, Response(503), "closed"),
         ({}, KeyError, KeyError, "open"),
         ({}, KeyError, TimeoutError, "closed"),
     ],
@@ -95,6 +108,33 @@ def test_what_counts_as_a_failure(runtime, settings, failure_on, outcome, state)
     with suppress(Exception):
         runtime.call(retrying(attempts=1, guards=[breaker], **settings), Script(outcome))
     assert breaker.state == state
+
+
+@pytest.mark.parametrize("outcome", ["ok", KeyError, HTTPError(429)])
+@pytest.mark.parametrize(("seconds", "state"), [(1.9, "closed"), (2.1, "open")])
+def test_a_slow_call_is_a_failure_whatever_its_outcome(runtime, clock, outcome, seconds, state):
+    breaker = CircuitBreaker(min_calls=1, slow_after="2s", clock=clock)
+    with suppress(KeyError, HTTPError):
+        runtime.call(breaker, lambda: clock.advance(seconds) or Script(outcome)())
+    assert breaker.state == state
+
+
+def test_a_blip_in_heavy_traffic_does_not_open_it(clock):
+    breaker = CircuitBreaker(clock=clock)
+    call = breaker(Script(*["ok"] * 100, ConnectionError))
+    for _ in range(150):
+        with suppress(ConnectionError):
+            call()
+    assert breaker.state == "closed"
+
+
+@pytest.mark.parametrize("named", [CircuitOpen, Rejected])
+def test_a_policy_that_names_it_waits_for_the_circuit_that_it_opened(way, retry_clock, named):
+    policy = Policy(
+        attempts=2, retry_on=(is_transient, named), guards=[CircuitBreaker(min_calls=1)]
+    )
+    assert way.call(policy, Script(ConnectionError, "ok")) == "ok"
+    assert retry_clock.sleeps == pytest.approx([10.2])
 
 
 def test_calls_are_not_serialised():
@@ -185,7 +225,7 @@ def test_a_named_rejection_is_retried_when_the_circuit_is_due(call_way, retry_cl
     assert story(events) == ["open", "rejected", "retry", "half_open", "closed", "recovered"]
 
 
-def test_on_a_stream_a_probe_succeeds_at_its_first_item(runtime, clock):
+def test_a_stream_has_succeeded_at_its_first_item(runtime, clock):
     breaker = half_open(clock)
 
     def rows():
@@ -196,7 +236,7 @@ def test_on_a_stream_a_probe_succeeds_at_its_first_item(runtime, clock):
     got = []
     with pytest.raises(ConnectionError):
         runtime.drain(breaker(runtime.generator(rows))(), got)
-    assert (got, breaker.state) == (["half_open", "closed"], "open")
+    assert (got, breaker.state) == (["half_open", "closed"], "closed")
 
 
 class Model:
@@ -216,7 +256,9 @@ class Model:
         if self.state == "closed":
             self.ended.append((self.now, fails))
             recent = [failed for then, failed in self.ended if self.now - then < 10]
-            if len(recent) >= self.min_calls and 2 * sum(recent) >= len(recent):
+            run = [failed for _, failed in self.ended[-self.min_calls :]]
+            is_dead = sum(run) == self.min_calls and all(recent)
+            if is_dead or (len(recent) >= self.min_calls and 2 * sum(recent) >= len(recent)):
                 self.open_until, self.passed = self.now + 3, 0
         elif self.state == "half_open":
             self.passed += 1

@@ -13,21 +13,38 @@ def load(way, policy, requests):
     return work.calls
 
 
-def test_retries_are_a_share_of_recent_first_attempts_plus_a_floor(way):
+def test_each_first_attempt_earns_a_share_of_a_retry(way):
+    policy = Policy(base_delay=0, budget=RetryBudget(0.25, 0, clock=VirtualClock()))
+    assert load(way, policy, 20) == 20 + 5
+
+
+def test_time_earns_the_floor_and_little_is_saved_up(way):
     clock = VirtualClock()
-    policy = Policy(base_delay=0, budget=RetryBudget(0.2, min_per_second=0.3, clock=clock))
-    assert load(way, policy, 20) == 20 + 4 + 3
-    clock.advance(9)
-    assert load(way, policy, 1) == 1
-    clock.advance(1)
-    assert load(way, policy, 2) == 2 + 3
+    policy = Policy(attempts=None, base_delay=0, budget=RetryBudget(0, 10, clock=clock))
+    assert load(way, policy, 1) == 1 + 15
+    clock.advance(0.5)
+    assert load(way, policy, 1) == 1 + 5
+    clock.advance(3600)
+    assert load(way, policy, 1) == 1 + 15
 
 
 def test_successes_pay_in(way):
-    policy = Policy(attempts=None, base_delay=0, budget=RetryBudget(0.5, 0))
-    for _ in range(9):
+    budget = RetryBudget(0.5, 0, clock=VirtualClock())
+    policy = Policy(attempts=None, base_delay=0, budget=budget)
+    for _ in range(39):
         way.call(policy, Script("ok"))
-    assert load(way, policy, 1) == 1 + 5
+    assert load(way, policy, 1) == 1 + 3
+
+
+def test_a_call_on_behalf_of_a_retry_earns_nothing():
+    budget = RetryBudget(0.25, 0, clock=VirtualClock())
+    inner = Policy(attempts=1, budget=budget)
+    with suppress(ConnectionError):
+        Policy(attempts=9, base_delay=0).call(inner.call, Script(ConnectionError))
+    assert budget.snapshot()["available"] == 0
+    for _ in range(3):
+        inner.call(Script("ok"))
+    assert budget.snapshot()["available"] == 1
 
 
 def test_a_retry_that_the_budget_refuses_costs_the_scope_nothing(way):

@@ -20,10 +20,6 @@ def holding(bulkhead):
     return hold()
 
 
-def queued(bulkhead):
-    return len(bulkhead._places.queue)
-
-
 @pytest.mark.parametrize(("max_wait", "max_time"), [(0, None), (0.01, None), (None, 0.01)])
 def test_a_full_bulkhead_rejects(way, max_wait, max_time):
     bulkhead = Bulkhead(1, max_wait, name="db")
@@ -39,7 +35,7 @@ def test_first_come_first_served_across_runtimes():
     with holding(bulkhead):
         for n, name in enumerate(["trio", "sync", "asyncio"] * 2):
             calls.append(in_thread(Runtime(name).call, bulkhead, order.append, n))
-            wait_until(lambda n=n: queued(bulkhead) == n + 1)
+            wait_until(lambda n=n: bulkhead.queued == n + 1)
     for call in calls:
         call.result(10)
     assert order == list(range(6))
@@ -56,10 +52,10 @@ def test_a_token_ends_the_wait(way):
     bulkhead, token = Bulkhead(1, None), CancelToken()
     with holding(bulkhead):
         call = in_thread(way.call, Policy(guards=[bulkhead], cancel=token), Script("ok"))
-        wait_until(lambda: queued(bulkhead))
+        wait_until(lambda: bulkhead.queued)
         token.cancel()
         assert isinstance(call.exception(10), Aborted)
-    assert bulkhead.in_flight == queued(bulkhead) == 0
+    assert bulkhead.in_flight == bulkhead.queued == 0
 
 
 def test_a_waiter_cancelled_as_it_is_granted_passes_its_place_on(loop):
@@ -114,8 +110,8 @@ def test_the_collector_can_return_a_place_while_the_lock_is_held():
     cycle[0].__enter__()
     cycle.append(cycle)
     call = in_thread(bulkhead(Script("ok")))
-    wait_until(lambda: queued(bulkhead))
-    with bulkhead._lock:
+    wait_until(lambda: bulkhead.queued)
+    with bulkhead._joint.lock:
         del cycle
         gc.collect()
     assert call.result(10) == "ok"

@@ -13,6 +13,7 @@ from anyretry import (
     CircuitBreaker,
     CircuitOpen,
     Hedge,
+    PerKey,
     Policy,
     RateLimit,
     RateLimited,
@@ -35,7 +36,7 @@ GUARDS = [CircuitBreaker(), RateLimit(1e6), Bulkhead(2), Timeout(9, "abandon"), 
         (CircuitBreaker, "window", math.inf),
         (CircuitBreaker, "open_for", "soon"),
         (CircuitBreaker, "probes", 1.5),
-        (CircuitBreaker, "failure_on", 500),
+        (CircuitBreaker, "failure_on", 5000),
         (partial(CircuitBreaker, name="db"), "store", "redis://:hunter2@127.0.0.1"),
         (RateLimit, "rate", 0),
         (partial(RateLimit, 1), "per", math.nan),
@@ -47,6 +48,11 @@ GUARDS = [CircuitBreaker(), RateLimit(1e6), Bulkhead(2), Timeout(9, "abandon"), 
         (partial(Timeout, 1), "sync", "kill"),
         (Hedge, "after", None),
         (partial(Hedge, 1), "extra", 0),
+        (CircuitBreaker, "slow_after", 0),
+        (partial(RateLimit, 1), "cost", 5),
+        (partial(RateLimit, 1), "actual_cost", "tokens"),
+        (partial(Timeout, 1), "max_abandoned", 0),
+        (partial(PerKey, id, id), "max_keys", 0),
         (RetryBudget, "ratio", -0.1),
     ],
 )
@@ -77,7 +83,7 @@ def test_a_cancelled_scope_stops_a_guarded_call(loop, guard):
         loop.call(guard, Script("ok"))
 
 
-def test_the_first_listed_is_outermost_and_reports_to_the_policy(way):
+def test_an_open_circuit_costs_the_others_nothing_and_reports_to_the_policy(way):
     heard, bulkhead, breaker = [], Bulkhead(1), CircuitBreaker(name="db")
     limit = RateLimit(1, per=3600, max_wait=0)
     breaker.force_open()
@@ -101,7 +107,7 @@ def test_guards_work_after_a_fork():
         @bulkhead
         def hog():
             for owner in *guards, budget:
-                owner._lock.acquire()
+                owner._joint.current().lock.acquire()
             inside.set()
             time.sleep(60)
         threading.Thread(target=hog, daemon=True).start()

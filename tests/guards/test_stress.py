@@ -9,7 +9,7 @@ from tests.guards import stress
 
 def test_no_limit_is_exceeded_and_no_permit_lost():
     counts = stress.run(5000)
-    assert all(counts[outcome] for outcome in ("Aborted", "event retry", "event hedge"))
+    assert all(counts[outcome] for outcome in ("Aborted", "event retry", "event waited"))
 
 
 def test_memory_is_constant_in_the_number_of_calls():

@@ -1,5 +1,6 @@
 import asyncio
 import contextvars
+import pickle
 import threading
 import time
 
@@ -9,9 +10,11 @@ import pytest
 from anyretry import (
     AttemptTimeout,
     Bulkhead,
+    BulkheadFull,
     CircuitBreaker,
     Hedge,
     Policy,
+    RateLimit,
     Timeout,
     retrying,
     scope,
@@ -97,16 +100,75 @@ def test_sync_code_must_say_how():
         retrying(guards=[Timeout(1)])(id)
 
 
-def test_an_abandoned_thread_keeps_its_place():
-    bulkhead, timeout, release = Bulkhead(1), Timeout(0.05, sync="abandon"), threading.Event()
-    with pytest.raises(AttemptTimeout):
-        Policy(attempts=1, guards=[timeout, bulkhead]).call(release.wait)
-    wait_until(lambda: bulkhead.in_flight == 1)
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        lambda first, second, fn: retrying(attempts=1, guards=[first, second])(fn),
+        lambda first, second, fn: retrying(attempts=1, guards=[second, first])(fn),
+        lambda first, second, fn: first(second(fn)),
+        lambda first, second, fn: first(retrying(attempts=1)(second(fn))),
+    ],
+)
+def test_an_abandoned_thread_keeps_its_place_but_fails_at_once(arrange):
+    bulkhead, breaker, release = Bulkhead(1), CircuitBreaker(min_calls=1), threading.Event()
+    call = breaker(arrange(bulkhead, Timeout(0.01, sync="abandon"), release.wait))
+    with pytest.raises(AttemptTimeout) as caught:
+        call()
+    assert (bulkhead.in_flight, breaker.state) == (1, "open")
+    assert pickle.loads(pickle.dumps(caught.value)).still_running
     release.set()
     wait_until(lambda: bulkhead.in_flight == 0)
-    for misorder in lambda: Policy(guards=[bulkhead, timeout]), lambda: bulkhead(timeout(id)):
-        with pytest.raises(ValueError, match="Bulkhead after"):
-            misorder()
+
+
+def test_only_so_many_threads_are_abandoned():
+    timeout, release = Timeout(0.01, sync="abandon", max_abandoned=2), threading.Event()
+    limit = RateLimit(1, per=3600, burst=3, max_wait=0)
+    call = limit(timeout(release.wait))
+    for error in AttemptTimeout, AttemptTimeout, BulkheadFull, BulkheadFull:
+        with pytest.raises(error):
+            call()
+    release.set()
+    wait_until(lambda: timeout.snapshot()["abandoned"] == 0)
+    timeout.update(seconds=60)
+    assert call()  # The refused calls took no slot.
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_on_an_async_generator_it_bounds_each_item_but_not_the_consumer(loop, listed):
+    timeout, got = Timeout(60), []
+
+    async def rows():
+        yield 1
+        yield 2
+        await anyio.sleep_forever()
+
+    async def main():
+        async for row in (retrying(guards=[timeout]) if listed else timeout)(rows)():
+            got.append(row)
+            timeout.update(seconds=0.01)
+            await anyio.sleep(0.03)
+
+    with pytest.raises(AttemptTimeout):
+        loop.run(main)
+    assert got == [1, 2]
+
+
+def test_a_stream_that_stalls_is_resumed(loop):
+    @retrying(base_delay=0, guards=[Timeout(0.02)], resume=lambda last: {"start": last + 1})
+    async def rows(start=0):
+        yield start
+        if start < 3:
+            await anyio.sleep_forever()
+
+    assert loop.drain(rows()) == [0, 1, 2, 3]
+
+
+def test_of_two_the_shorter_is_the_backends_fault(loop):
+    breaker = CircuitBreaker(min_calls=1)
+    with pytest.raises(AttemptTimeout):
+        guards = [breaker, Timeout(0.01), Timeout(60)]
+        loop.call(retrying(attempts=1, guards=guards), Script(Pause(3600)))
+    assert breaker.state == "open"
 
 
 def test_an_iterator_that_an_abandoned_thread_may_yet_read_is_not_sent_again(events):

@@ -231,5 +231,10 @@ class HTTPError(Exception):
         self.headers = {name.replace("_", "-"): value for name, value in headers.items()}
 
 
+class Response:
+    def __init__(self, status, **headers):
+        vars(self).update(vars(HTTPError(status, **headers)))
+
+
 def story(events):
     return [event.reason or event.kind for event in events]

@@ -301,7 +301,7 @@ def test_closing_or_dropping_a_store_leaves_no_thread(redis_server):
         gc.collect()
         assert len(threads()) == 1
     assert threads() == []
-    assert [admits(limit), admits(limit)] == [True, False]
+    assert not admits(limit)
 
 
 def test_a_cluster(stack, caplog):

@@ -87,6 +87,10 @@ class Matcher:
             reasons.add(reason)
         return min(reasons, key=_WEAKEST_FIRST.index)
 
+    @property
+    def lists_transient(self) -> bool:
+        return self._transient
+
     def names(self, cls: type[BaseException]) -> bool:
         """Tell whether a class is listed, itself or by a base that is narrower than Exception."""
         return any(

@@ -4,13 +4,21 @@ from typing import Any, Literal, TypeAlias
 from anyretry._classify.http import status_of
 
 EventKind: TypeAlias = Literal[
-    "retry", "recovered", "gave_up", "rejected", "timeout", "hedge", "fallback", "state_change"
+    "retry",
+    "recovered",
+    "gave_up",
+    "waited",
+    "rejected",
+    "timeout",
+    "hedge",
+    "fallback",
+    "state_change",
 ]
 
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """Something that a policy or a guard did. A first-try success makes none."""
+    """Something that a policy or a guard did. A first-try success makes none, unless it waited."""
 
     kind: EventKind
     """What happened."""
@@ -19,7 +27,7 @@ class Event:
     attempt: int = 1
     """The attempt that it happened to, counting from 1."""
     delay: float | None = None
-    """For ``"retry"``, the sleep that follows."""
+    """For ``"retry"``, the sleep that follows. For ``"waited"``, the time in the queue."""
     waited: float = 0.0
     """The seconds that this call has slept in backoff, before ``delay``."""
     # These three may hold secrets, so they stay out of the repr.

@@ -9,6 +9,7 @@ logger = logging.getLogger("anyretry")
 LEVELS = {  # By reason, or by kind for an event without one. The rest are INFO.
     "permanent": logging.DEBUG,
     "rejected": logging.DEBUG,
+    "waited": logging.DEBUG,
     "hint_too_long": logging.WARNING,
     "may_have_applied": logging.WARNING,
     "open_transaction": logging.WARNING,
@@ -19,6 +20,7 @@ _MESSAGES = {
     "retry": "attempt {attempt} failed with {outcome}; retrying in {delay:.3g} s",
     "recovered": "attempt {attempt} succeeded",
     "gave_up": "gave up after attempt {attempt} ({reason}), on {outcome}",
+    "waited": "attempt {attempt} queued for {delay:.3g} s",
     "rejected": "rejected with {outcome}",
     "timeout": "attempt {attempt} timed out",
     "hedge": "attempt {attempt} is slow; starting another copy",

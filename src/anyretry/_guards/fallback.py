@@ -4,7 +4,8 @@ from functools import partial, wraps
 from types import CoroutineType
 from typing import Any
 
-from anyretry._admission.guard import F, Target, cannot_honour
+from anyretry._admission.call import Target
+from anyretry._admission.guard import F, cannot_honour
 from anyretry._classify.judge import is_transient
 from anyretry._classify.matcher import Conditions, Matcher
 from anyretry._errors import Rejected, is_final, unawaited

@@ -3,11 +3,15 @@ from typing import Any
 
 from typing_extensions import override
 
-from anyretry._admission.guard import Guard, Target
+from anyretry._admission.call import Call, Target
+from anyretry._admission.guard import Form, Guard
+from anyretry._admission.outcome import is_judged_result
+from anyretry._admission.plan import Plan
+from anyretry._admission.stateful import Setting
 from anyretry._errors import Rejected
+from anyretry._safety.responses import aclose_response
 from anyretry._safety.spent import any_argument, is_one_shot
 from anyretry._scopes.scope import cancel_latches, seconds_left
-from anyretry._scopes.token import raise_if_set
 from anyretry._values import checks
 from anyretry._values.callables import Args, Function, Kwargs
 from anyretry._values.checks import Duration
@@ -17,22 +21,33 @@ from anyretry._waiting.sleeping import FOREVER, asleep
 
 
 class Hedge(Guard):
-    """Starts another copy of a slow async call, and keeps whichever returns first.
+    """Starts another copy of a slow async call, and keeps whichever succeeds first.
 
     Only for calls that are safe to run twice at once.
 
-    :param after: Seconds to wait before each further copy.
+    :param after: Seconds, from the call's admission, to wait before each further copy.
     :param extra: The most copies to add.
     :param name: Its label in events.
     """
 
+    kind = "hedge"
+    after = Setting[float](checks.seconds)
+    extra = Setting[int](checks.count)
+
     def __init__(self, after: Duration, extra: int = 1, *, name: str | None = None) -> None:
-        self.after = checks.seconds("after", after)
-        self.extra = checks.count("extra", extra)
         super().__init__(after=after, extra=extra, name=name)
 
     @override
-    def _wrap(self, call: Function, target: Target) -> Function:
+    def _join(self, plan: Plan) -> None:
+        if plan.racer is not None:
+            raise ValueError("a call can have only one Hedge; for more copies, raise its extra")
+        plan.racer = self._hedged
+
+    @override
+    def _obstacle(self, form: Form) -> str:
+        return "Hedge"
+
+    def _hedged(self, plan: Plan, attempt: Function, target: Target) -> Function:
         if not target.is_async:
             raise TypeError(
                 f"Hedge could not cancel the losing copies of {target.name}, which is sync; "
@@ -40,24 +55,32 @@ class Hedge(Guard):
             )
 
         async def hedged(*args: Any, **kwargs: Any) -> Any:
-            raise_if_set(cancel_latches())
-            race = _Race(partial(call, *args, **kwargs))
+            race, admitted = _Race(plan, attempt), Latch()
             try:
                 async with racers() as start:
-                    start(race.entrant())
+                    first = Call(target, args, kwargs)
+                    first.defer(admitted.set)
+                    start(race.entrant(first))
+                    await _until(admitted, race.over)
                     for _ in range(self.extra):
                         await asleep(self.after, (race.over,))
                         if race.over.state or not _may_add_copy(target, args, kwargs):
                             break
-                        target.emit("hedge", self.name, args)
-                        start(race.entrant())
-                    while not race.over.state:
-                        await asleep(FOREVER, (race.over,))
-                return race.outcome()
+                        copy = Call(target, args, kwargs)
+                        copy.is_copy = True
+                        copy.defer(partial(target.emit, "hedge", self.name, args))
+                        start(race.entrant(copy))
+                    await _until(race.over)
+                return race.winner()
             finally:
-                race.errors.clear()  # Their tracebacks lead back to the race.
+                await race.drop_the_rest()
 
         return hedged
+
+
+async def _until(*latches: Latch) -> None:
+    while not any_set(latches):
+        await asleep(FOREVER, latches)
 
 
 def _may_add_copy(target: Target, args: Args, kwargs: Kwargs) -> bool:
@@ -71,30 +94,53 @@ def _may_add_copy(target: Target, args: Args, kwargs: Kwargs) -> bool:
 
 
 class _Race:
-    def __init__(self, call: Function) -> None:
+    def __init__(self, plan: Plan, attempt: Function) -> None:
         self.over = Latch()
-        self.errors: list[BaseException] = []
-        self._results: list[Any] = []
-        self._call = call
-        self._entrants = 0
+        self._plan, self._attempt = plan, attempt
+        self._running: set[Call] = set()
+        self._wanted: list[Any] = []
+        self._failed: list[tuple[bool, Any]] = []  # Whether each raised, and its error or result.
 
-    def entrant(self) -> Function:
-        self._entrants += 1
-        return self._run
+    def entrant(self, call: Call) -> Function:
+        self._running.add(call)
+        return partial(self._run, call)
 
-    async def _run(self) -> None:
+    async def _run(self, call: Call) -> None:
+        gated = self._plan.gated(self._attempt, call.target, lambda *_: call)
         try:
-            self._results.append(await self._call())
+            result = await gated(*call.args, **call.kwargs)
         except BaseException as error:
-            self.errors.append(error)
+            if call.is_copy and not call.started and isinstance(error, Rejected):
+                if (policy := call.target.policy) is not None and policy.budget is not None:
+                    policy.budget._refund()
+            else:
+                self._failed.append((True, error))
             if not isinstance(error, Exception):
                 raise
+        else:
+            # A response with an error status counts as the raised error would.
+            self._wanted.append(result) if call.outcome == "ok" else self._failed.append(
+                (False, result)
+            )
         finally:
-            if self._results or len(self.errors) == self._entrants:
+            self._running.discard(call)
+            if self._wanted or not self._running:
+                for loser in self._running:
+                    loser.has_lost = True
                 self.over.set()
 
-    def outcome(self) -> Any:
-        if self._results:
-            return self._results[0]
-        # A copy that an inner guard turned away says less than one that ran.
-        raise min(self.errors, key=lambda error: isinstance(error, Rejected))
+    def winner(self) -> Any:
+        if self._wanted:
+            return self._wanted.pop(0)
+        # A copy that a guard further in turned away says less than one that ran.
+        self._failed.sort(key=lambda failure: isinstance(failure[1], Rejected))
+        if self._failed[0][0]:
+            raise self._failed.pop(0)[1]
+        return self._failed.pop(0)[1]
+
+    async def drop_the_rest(self) -> None:
+        dropped = self._wanted + [outcome for _, outcome in self._failed]
+        self._wanted, self._failed = [], []  # The errors' tracebacks lead back to the race.
+        while dropped:
+            outcome = dropped.pop()
+            await aclose_response(outcome.result if is_judged_result(outcome) else outcome)

@@ -1,30 +1,53 @@
-import heapq
 import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from typing_extensions import override
 
-from anyretry._admission.gate import Gate
-from anyretry._admission.guard import Target
-from anyretry._admission.waits import Wait, Waits, patience
-from anyretry._errors import RateLimited
-from anyretry._guards.store import Store, check_store
+from anyretry._admission.call import Call
+from anyretry._admission.contract import ASK_THE_STORE, title
+from anyretry._admission.guard import Form, Gate
+from anyretry._admission.stateful import Setting, clock_setting
+from anyretry._admission.waits import Waits, patience
+from anyretry._errors import RateLimited, blame
+from anyretry._events.event import error_type
+from anyretry._events.log import logger, printable
+from anyretry._guards.store import Store, check_store, store_setting
 from anyretry._values import checks
 from anyretry._values.checks import Duration
-from anyretry._waiting.clock import Clock, between, resolve
+from anyretry._waiting.clock import Clock
+
+# A call that was queued counts as having started up to this share of a period earlier than it did.
+# That makes up for late timers, and for time lost to a second limit.
+_BACKDATING = 0.02
 
 
-class RateLimit(Gate[float]):
+class RateLimit(Gate):
     """Spaces calls ``per / rate`` seconds apart. Callers wait their turn.
 
-    :param rate: Calls allowed in each period.
+    When a call is throttled with a hint, such as ``Retry-After``, everybody pauses for that long.
+
+    :param rate: Calls, or units of ``cost``, allowed in each period.
     :param per: The period, in seconds.
-    :param burst: Calls that may start at once after a quiet spell.
+    :param burst: Calls, or units, that may start at once after a quiet spell.
     :param max_wait: A call that would wait longer, or past the deadline, raises
         :class:`RateLimited` at once. ``None``: no limit but the deadline.
+    :param cost: Gets the call's own arguments, and gives the units that it uses, such as tokens.
+    :param actual_cost: Gets the result, and gives the units really used, or ``None``.
     :param name: Its label in errors and events, and its key in a store.
     :param clock: A :class:`~anyretry.testing.VirtualClock`, for tests.
     :param store: A :class:`~anyretry.redis.RedisStore`, to share the limit with other workers.
     """
+
+    kind = "rate_limit"
+    rate = Setting[float](partial(checks.number, zero=False))
+    per = Setting[float](partial(checks.seconds, zero=False))
+    burst = Setting[int](checks.count)
+    cost = Setting[Callable[..., float] | None](checks.function, optional=True)
+    actual_cost = Setting[Callable[[Any], float | None] | None](checks.function, optional=True)
+    clock = clock_setting()
+    store = store_setting()
 
     def __init__(
         self,
@@ -33,87 +56,145 @@ class RateLimit(Gate[float]):
         burst: int = 1,
         max_wait: Duration | None = None,
         *,
+        cost: Callable[..., float] | None = None,
+        actual_cost: Callable[[Any], float | None] | None = None,
         name: str | None = None,
         clock: Clock | None = None,
         store: Store | None = None,
     ) -> None:
-        self.rate = checks.number("rate", rate, zero=False)
-        self.per = checks.seconds("per", per, zero=False)
-        self.burst = checks.count("burst", burst)
-        self.max_wait = checks.time_limit("max_wait", max_wait)
-        self._clock = resolve(clock)
         self._store = check_store(store, name, clock)
-        # The generic cell rate algorithm: one timestamp says when the next call may start, and
-        # letting it lag behind the present by `slack` is what allows a burst.
-        self._interval = self.per / self.rate
-        self._slack = (self.burst - 1) * self._interval
-        self._next = -math.inf
-        # Slots whose waiters were cancelled. Unless they are used again, callers who time out push
-        # the queue ever further off, until nobody is served.
-        self._returned: list[float] = []
+        self._paid_at = -math.inf
         super().__init__(
-            rate=rate, per=per, burst=burst, max_wait=max_wait, name=name, clock=clock, store=store
+            rate=rate,
+            per=per,
+            burst=burst,
+            max_wait=max_wait,
+            cost=cost,
+            actual_cost=actual_cost,
+            name=name,
+            clock=clock,
+            store=store,
+        )
+
+    def pause(self, seconds: Duration) -> None:
+        """Admit nobody for this long. A pause that lasts longer already is kept."""
+        self._joint.run(self._pause, self._clock.now() + checks.seconds("seconds", seconds))
+        self.changed()
+
+    @override
+    def configure(self) -> None:
+        interval, now = self.per / self.rate, self._clock.now()
+        if self._paid_at > now:  # What is owed is paid off at the new rate.
+            self._paid_at = now + (self._paid_at - now) * interval / self._interval
+        self._interval: float = interval
+        self._slack = (self.burst - 1) * interval
+
+    @override
+    def forget(self) -> None:
+        # The generic cell rate algorithm: one timestamp says when the calls so far are paid for,
+        # and letting a call start `slack` before then is what allows a burst.
+        self._paid_at = -math.inf
+        self._paused_until = -math.inf  # Kept apart, so that no refund can shorten a pause.
+
+    @override
+    def prepare(self, call: Call) -> None:
+        if (cost := self.cost) is not None:
+            try:
+                call.notes[self] = checks.number("cost's result", cost(*call.args, **call.kwargs))
+            except Exception as error:
+                blame(error, f"the cost of {title(self, call.target)}")
+                raise
+
+    @override
+    def delay(self, call: Call, now: float) -> float:
+        if self._paused_until > now:
+            return max(self._paused_until, self._paid_at - self._slack) - now
+        if self._store and (slot := call.notes.get((self, "slot"), ASK_THE_STORE)) is not None:
+            return slot if slot == ASK_THE_STORE else slot - now  # type: ignore[no-any-return]
+        owed = self._paid_at - now
+        return (owed if owed > 0.0 else 0.0) - self._slack
+
+    @override
+    def _fetch(self, call: Call) -> Waits[None]:
+        assert self._store is not None and self.name is not None
+        longest = patience(self.max_wait) + 1e-9
+        answer = yield from self._store._reserve(
+            self.name, self.spacing(call), self._slack, longest
+        )
+        if answer is not None and not answer[0]:
+            raise self.refusal(call, answer[1])
+        call.notes[self, "slot"] = answer and self._clock.now() + answer[1]
+
+    @override
+    def spacing(self, call: Call) -> float:
+        return self._interval * call.notes.get(self, 1.0)  # type: ignore[no-any-return]
+
+    @override
+    def take(self, call: Call, now: float) -> None:
+        spacing = self._interval
+        if call.notes or call.waited:
+            spacing = self.spacing(call)
+            now = max(now - min(call.waited, _BACKDATING * self.per), self._paused_until)
+        self._paid_at = (self._paid_at if self._paid_at > now else now) + spacing
+
+    @override
+    def judge(self, call: Call) -> None:
+        if call.hint and self in call.notes:
+            # Only along with a pause. Without one, refunds would send refused calls ever faster.
+            call.notes[self, "actual"] = 0.0
+        elif call.outcome == "ok" and call.answered is None and (actual_cost := self.actual_cost):
+            try:
+                if (actual := actual_cost(call.result)) is not None:
+                    call.notes[self, "actual"] = checks.number("actual_cost's result", actual)
+            except Exception as error:  # The work is done, and raising would lose its result.
+                logger.error(
+                    "%s: actual_cost failed with %s; it must give a number, 0 or more, or None. "
+                    "The estimate stands",
+                    printable(title(self, call.target)),
+                    error_type(error),
+                )
+
+    @override
+    def release(self, call: Call, now: float) -> None:
+        if call.hint:
+            self._pause(now + call.hint)
+        if call.notes and (actual := call.notes.pop((self, "actual"), None)) is not None:
+            difference = actual * self._interval - self.spacing(call)
+            self._paid_at = max(self._paid_at, now) + difference
+            if difference < 0:
+                self.changed()
+
+    def _pause(self, until: float) -> None:
+        self._paused_until = max(self._paused_until, until)
+
+    @override
+    def refusal(self, call: Call, seconds: float | None) -> RateLimited:
+        limit = f"allows {self.rate:g}{'' if self.cost else ' calls'} in {self.per:g} s"
+        if self._paused_until > self._clock.now():
+            limit = "is paused"
+        when = "" if seconds is None else f", in {seconds:.3g} s,"
+        return RateLimited(
+            f"{title(self, call.target)} {limit}, and this call's slot{when} is past max_wait "
+            "or too near the deadline",
+            seconds,
         )
 
     @override
-    def _after_fork(self) -> None:
-        super()._after_fork()
-        self._returned = []
+    def is_idle(self, now: float) -> bool:
+        return max(self._paid_at, self._paused_until) <= now
 
     @override
-    def _try_enter(self, patience: float | None = None) -> float | None:
-        """Take the next local slot, and give its time, unless it is too far off."""
-        if patience is None:
-            if self._store:
-                return None
-            patience = 0.0
-        now = self._clock.now()
-        with self._lock:
-            slot = self._next
-            if slot > now + patience:
-                return None
-            earliest = now - self._slack
-            self._next = (slot if slot > earliest else earliest) + self._interval
-        return slot
+    def snapshot(self) -> dict[str, Any]:
+        paused_for = max(self._paused_until - self._clock.now(), 0.0)
+        figures = {"rate": self.rate / self.per, "queued": self.queued, "paused_for": paused_for}
+        return super().snapshot() | figures
 
-    def _take_returned(self, now: float, patience: float) -> float | None:
-        with self._lock:
-            while self._returned and between(now, self._returned[0]) < 0:
-                heapq.heappop(self._returned)
-            if self._returned and self._returned[0] <= now + patience:
-                return heapq.heappop(self._returned)
+    @override
+    def _sees_every_call(self) -> bool:
+        return self.cost is not None or self.actual_cost is not None
+
+    @override
+    def _obstacle(self, form: Form) -> str | None:
+        if form == "a block" and self.cost is not None:
+            return "RateLimit's cost, which needs arguments,"
         return None
-
-    def _reserve(self, patience: float) -> Waits[tuple[bool, float]]:
-        """Give whether a slot was granted, and the seconds until it."""
-        now = self._clock.now()
-        slot = self._take_returned(now, patience)
-        if slot is None and self._store and self.name:
-            asked = self._store._reserve(self.name, self._interval, self._slack, patience)
-            if (answer := (yield from asked)) is not None:
-                return answer
-        if slot is None:
-            slot = self._try_enter(patience)
-            now = self._clock.now()
-        if slot is None:
-            return False, between(now, min(self._next, *self._returned[:1], math.inf))
-        return True, between(now, max(slot, now))
-
-    @override
-    def _enter(self, target: Target) -> Waits[float]:
-        granted, seconds = yield from self._reserve(patience(self.max_wait) + 1e-9)
-        if not granted:
-            raise RateLimited(
-                f"{self._title(target)} allows {self.rate:g} calls in {self.per:g} s, and its next "
-                f"slot, in {seconds:.3g} s, is past max_wait or the deadline",
-                seconds,
-            )
-        slot = self._clock.now() + seconds
-        if seconds > 0:
-            try:
-                yield Wait(seconds, sleeper=self._clock)
-            except BaseException:
-                with self._lock:
-                    heapq.heappush(self._returned, slot)
-                raise
-        return slot

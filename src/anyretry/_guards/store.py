@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any, Protocol
 
+from anyretry._admission.stateful import Setting
 from anyretry._admission.waits import Waits
 from anyretry._guards.breaker.circuit import Circuit
 from anyretry._values import checks
@@ -39,6 +40,10 @@ class Store(ABC):
     @abstractmethod
     def _wait_for(self, answered: Latch) -> Waits[None]:
         """Wait for the server, but not for long."""
+
+
+def store_setting() -> Setting[Store | None]:
+    return Setting(lambda name, value: value, fixed=True)  # `check_store` has seen it.
 
 
 def check_store(store: Any, name: str | None, clock: object) -> Store | None:

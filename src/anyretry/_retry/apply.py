@@ -2,8 +2,10 @@
 
 import inspect
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
+from anyretry._admission.guard import Guard, unstack
 from anyretry._errors import mark_final
 from anyretry._retry.calls import async_retried, retried
 from anyretry._retry.prepare import check_fits
@@ -25,6 +27,7 @@ from anyretry._wrapping.relay import relay
 
 def apply(policy: Settings, fn: Function, resume: Resume | None = None) -> Function:
     """Make a function that calls `fn` under `policy`."""
+    policy, fn = _with_stacked_guards(policy, fn)
     kind = _checked_kind(fn, resume)
     if kind in STREAMS:
         _check_stream(policy, kind)
@@ -37,9 +40,11 @@ def apply(policy: Settings, fn: Function, resume: Resume | None = None) -> Funct
 
 
 def apply_chosen(
-    choose: Callable[[Args], Settings], fn: Function, resume: Resume | None = None
+    chosen: Callable[[Args], Settings], fn: Function, resume: Resume | None = None
 ) -> Function:
     """Make a function that calls `fn` under a policy that depends on the arguments."""
+    stacked, fn = unstack((), fn)
+    choose = (lambda args: _adding(chosen(args), stacked)) if stacked else chosen
     kind = _checked_kind(fn, resume)
     if kind in STREAMS:
         return _stream(lambda args: _check_stream(choose(args), kind), fn, kind, resume)
@@ -55,13 +60,26 @@ def apply_chosen(
 
 def apply_awaiting(policy: Settings, fn: Function) -> Function:
     """Make an async function that calls `fn`, which returns any awaitable, under `policy`."""
+    if _checked_kind(fn) is Kind.ASYNC:
+        return apply(policy, fn)
 
     def attempt(*args: Any, **kwargs: Any) -> Any:
         if inspect.isawaitable(result := fn(*args, **kwargs)):
             return result
         raise mark_final(TypeError(f"{name_of(fn)} returned nothing to await; use call, not acall"))
 
-    return async_retried(policy, fn, fn if _checked_kind(fn) is Kind.ASYNC else attempt)
+    return async_retried(policy, fn, attempt)
+
+
+def _with_stacked_guards(policy: Settings, fn: Function) -> tuple[Settings, Function]:
+    if type(fn) is FunctionType:
+        return policy, fn
+    stacked, fn = unstack((), fn)
+    return _adding(policy, stacked) if stacked else policy, fn
+
+
+def _adding(policy: Settings, guards: tuple[Guard, ...]) -> Settings:
+    return policy.replace(guards=tuple(dict.fromkeys(policy.guards + guards)))
 
 
 def check_sync_hook(policy: Settings) -> None:
@@ -79,7 +97,7 @@ def _checked_kind(fn: Function, resume: Resume | None = None) -> Kind:
 
 
 def _check_stream(policy: Settings, kind: Kind) -> Settings:
-    check_fits(policy, "a generator")
+    check_fits(policy, "a generator" if kind is Kind.GENERATOR else "an async generator")
     if kind is Kind.GENERATOR:
         check_sync_hook(policy)
     return policy
@@ -93,4 +111,4 @@ def _stream(
     def start(args: Args, kwargs: Kwargs) -> Stream:
         return Stream(Run(choose(args), fn, args, kwargs, is_async), resume)
 
-    return relay(fn, kind, start)
+    return relay(kind, start)

@@ -1,9 +1,5 @@
 """How long to sleep."""
 
-from datetime import timedelta
-from typing import Any
-
-from anyretry._errors import Rejected
 from anyretry._retry.settings import Settings
 from anyretry._values import checks
 from anyretry._waiting.sleeping import FOREVER
@@ -31,22 +27,6 @@ def jittered(policy: Settings, attempt: int, previous: float) -> float:
     return (
         delay * _draw(policy) if policy.jitter == "full" else delay / 2 + delay / 2 * _draw(policy)
     )
-
-
-def hinted(policy: Settings, outcome: Any) -> float:
-    """Give the seconds that a server or a guard asked us to wait."""
-    if policy.delay_hint is None:
-        return 0.0
-    hint = (
-        outcome.retry_after if issubclass(type(outcome), Rejected) else policy.delay_hint(outcome)
-    )
-    if hint is None:
-        return 0.0
-    if isinstance(hint, timedelta):
-        hint = hint.total_seconds()
-    if isinstance(hint, int | float) and not hint > 0:  # A time that has passed, or NaN.
-        return 0.0
-    return checks.seconds("delay_hint's result", hint, infinite=True)
 
 
 def _draw(policy: Settings) -> float:

@@ -3,8 +3,8 @@
 from types import CodeType, TracebackType
 from typing import Self
 
-from anyretry._admission.guard import Target
-from anyretry._admission.tickets import Tickets
+from anyretry._admission.call import Target
+from anyretry._admission.passage import Passage
 from anyretry._events.log import logger, printable
 from anyretry._retry.prepare import aprepare, check_fits, prepare
 from anyretry._retry.run import Run
@@ -16,22 +16,22 @@ from anyretry._waiting.runtimes import cancel_requests
 class Attempt:
     """One pass through a block. Enter it with ``with`` or ``async with``."""
 
-    __slots__ = ("_entered", "_error_type", "_run", "_tickets", "number")
+    __slots__ = ("_entered", "_error_type", "_passage", "_run", "number")
 
     def __init__(self, run: Run) -> None:
         self.number = run.attempt
         """Counting from 1."""
         self._run = run
         self._entered = False
-        self._tickets: Tickets | None = None
+        self._passage: Passage | None = None
         self._error_type: type[BaseException] | None = None
 
     def __enter__(self) -> Self:
         if self._run.is_async and self._run.policy.guards:
             raise TypeError("this policy's guards may wait, so write `async with attempt`")
-        if tickets := self._begin():
+        if passage := self._begin():
             try:
-                tickets.begin()
+                passage.begin()
             except BaseException as error:  # `with` cannot skip its body, so this ends the loop.
                 self._run.give_up(error)
                 raise
@@ -40,25 +40,25 @@ class Attempt:
     async def __aenter__(self) -> Self:
         if not self._run.is_async:
             raise TypeError("a plain `for` would block the event loop; write `async for attempt`")
-        if tickets := self._begin():
+        if passage := self._begin():
             try:
-                await tickets.abegin()
+                await passage.abegin()
             except BaseException as error:
                 self._run.give_up(error)
                 raise
         return self
 
-    def _begin(self) -> Tickets | None:
+    def _begin(self) -> Passage | None:
         if self._entered:
             raise RuntimeError("an attempt can be entered once; take the next one from the loop")
         self._entered = True
         run = self._run
         run.begin()
         if run.policy.guards:
-            self._tickets = Tickets(
-                run.policy.guards, Target(run.fn, run.is_async, run.policy), (), {}
+            self._passage = Passage(
+                run.policy._plan(run.is_async), Target(run.fn, run.is_async, run.policy), (), {}
             )
-        return self._tickets
+        return self._passage
 
     def __exit__(
         self,
@@ -66,9 +66,9 @@ class Attempt:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> bool:
-        if self._tickets is not None:
+        if self._passage is not None:
             try:
-                self._tickets.release(error)
+                self._passage.end(error)
             finally:
                 self._run.end()
         if error is None:

@@ -9,7 +9,7 @@ from contextlib import closing
 from types import CoroutineType
 from typing import Any
 
-from anyretry._admission.guard import Target
+from anyretry._admission.call import Target
 from anyretry._retry.run import Run
 from anyretry._retry.settings import Settings
 from anyretry._scopes.scope import current_level
@@ -18,7 +18,7 @@ from anyretry._values.callables import Function
 
 def retried(policy: Settings, fn: Function) -> Function:
     attempt = _guarded(policy, fn, fn, False) if policy.guards else fn
-    needs_run, budget, is_unwanted = policy._needs_run, policy.budget, policy.retry_on_result
+    needs_run, budget, is_unwanted = policy._needs_run, policy.budget, policy._is_unwanted
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if budget is not None:
@@ -37,7 +37,7 @@ def retried(policy: Settings, fn: Function) -> Function:
             if is_unwanted is None or not is_unwanted(result):
                 return result
             run = Run(policy, fn, args, kwargs, False)
-            if not run.plan(None, result):
+            if not run.plan(None, result := run.unpack(result)):
                 return result
             del result
         return _drive(run, attempt)
@@ -48,7 +48,7 @@ def retried(policy: Settings, fn: Function) -> Function:
 def async_retried(policy: Settings, fn: Function, attempt: Function) -> Function:
     """Retry `attempt`, which stands for `fn`."""
     attempt = _guarded(policy, fn, attempt, True) if policy.guards else attempt
-    needs_run, budget, is_unwanted = policy._needs_run, policy.budget, policy.retry_on_result
+    needs_run, budget, is_unwanted = policy._needs_run, policy.budget, policy._is_unwanted
 
     async def call(*args: Any, **kwargs: Any) -> Any:
         if budget is not None:
@@ -65,7 +65,7 @@ def async_retried(policy: Settings, fn: Function, attempt: Function) -> Function
             if is_unwanted is None or not is_unwanted(result):
                 return result
             run = Run(policy, fn, args, kwargs, True)
-            if not run.plan(None, result):
+            if not run.plan(None, result := run.unpack(result)):
                 return result
             del result
         return await _adrive(run, attempt)
@@ -74,10 +74,7 @@ def async_retried(policy: Settings, fn: Function, attempt: Function) -> Function
 
 
 def _guarded(policy: Settings, fn: Function, attempt: Function, is_async: bool) -> Function:
-    target = Target(fn, is_async, policy)
-    for guard in reversed(policy.guards):
-        attempt = guard._wrap(attempt, target)
-    return attempt
+    return policy._plan(is_async).wrap(attempt, Target(fn, is_async, policy))
 
 
 # These loops give up with a bare `raise`, which leaves the error as it was, and sleep outside
@@ -100,7 +97,7 @@ def _drive(run: Run, attempt: Function) -> Any:
             else:
                 if type(result) is CoroutineType:
                     return _adopt(run, result)
-                if not run.returned(result):
+                if not run.is_unwanted(result) or not run.plan(None, result := run.unpack(result)):
                     return result
                 del result
     finally:
@@ -121,7 +118,7 @@ async def _adrive(run: Run, attempt: Function) -> Any:
                 if not run.failed(error):
                     raise
             else:
-                if not run.returned(result):
+                if not run.is_unwanted(result) or not run.plan(None, result := run.unpack(result)):
                     return result
                 del result
     finally:

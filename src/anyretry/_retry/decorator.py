@@ -3,7 +3,7 @@ from functools import partial
 from types import MethodType
 from typing import Any, TypeVar, Unpack, overload
 
-from anyretry._admission.guard import Guard, check_order
+from anyretry._admission.guard import Guard
 from anyretry._retry.apply import apply, apply_chosen
 from anyretry._retry.policy import Policy
 from anyretry._retry.settings import Options
@@ -64,7 +64,6 @@ def retrying(
         raise TypeError("give @retrying a policy or policy_from, not both")
 
     def decorator(fn: Function) -> Any:
-        check_order(policy.guards if policy else (), fn)
         return decorate(fn, build, "@retrying")
 
     return decorator

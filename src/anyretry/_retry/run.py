@@ -3,8 +3,10 @@
 import inspect
 from typing import Any
 
+from anyretry._admission.contract import Contract
+from anyretry._admission.outcome import is_judged_result, judged_call
 from anyretry._classify.http import is_transient_response
-from anyretry._errors import AttemptTimeout, Rejected, is_final, unawaited
+from anyretry._errors import AttemptTimeout, CircuitOpen, Rejected, is_final, unawaited
 from anyretry._events.event import Event, EventKind
 from anyretry._events.listeners import is_heard, publish
 from anyretry._retry import backoff
@@ -27,7 +29,16 @@ class Run:
     """A driver calls `begin`, makes an attempt, reports it, and sleeps if told to go on."""
 
     __slots__ = (
-        *("_backoff", "_cancels", "_deadline", "_dropped", "_is_over", "_level", "_match"),
+        *(
+            "_backoff",
+            "_cancels",
+            "_deadline",
+            "_dropped",
+            "_gates",
+            "_is_over",
+            "_level",
+            "_match",
+        ),
         *("_waited", "args", "attempt", "cancel_requests", "delay", "fn", "idempotent"),
         *("is_async", "kwargs", "policy", "repair_for"),
     )
@@ -48,6 +59,7 @@ class Run:
         self._dropped: list[Any] | None = None  # HTTP responses to close before it.
         self._is_over = False  # Cancelled, with only those left to close.
         self._match: str | None = None  # Why `retry_on` accepted the last error.
+        self._gates: tuple[Contract, ...] = ()  # Those that the last attempt went through.
         self.cancel_requests = 0  # How many the task was known to have before this attempt.
         self.restart()
 
@@ -119,13 +131,18 @@ class Run:
         if self.attempt > 1:
             self._emit("recovered", result=result)
 
-    def returned(self, result: object) -> bool:
-        """Report a result, and tell whether to try again."""
-        if self.policy.retry_on_result is not None and self.policy.retry_on_result(result):
+    def is_unwanted(self, result: object) -> bool:
+        """Report a result. If the policy would retry it, `unpack` it and `plan`."""
+        if (is_unwanted := self.policy._is_unwanted) is not None and is_unwanted(result):
             self.end()
-            return self.plan(None, result)
+            return True
         self.succeeded(result)
         return False
+
+    def unpack(self, result: Any) -> Any:
+        if is_judged_result(result):
+            self._gates, result = result.gates, result.result
+        return result
 
     def failed(self, error: BaseException) -> bool:
         """Report an error, and tell whether to try again."""
@@ -136,14 +153,19 @@ class Run:
         self.end()
         if is_final(error):
             return False
+        policy = self.policy
+        call = judged_call(error) if policy.guards else None
         if self.is_async and self._task_was_cancelled(error):
             self._emit("gave_up", error, reason="cancelled")
-        elif match := self.policy._retry_on.reason(error, self.attempt):
-            self._match = match
-            return True
+            return False
+        if call is None:
+            self._gates = policy._plan(self.is_async).gates if policy.guards else ()
+            self._match = policy._retry_on.reason(error, self.attempt)
         else:
+            self._match, self._gates = call.match, call.gates
+        if self._match is None:
             self.give_up(error)
-        return False
+        return self._match is not None
 
     def give_up(self, error: BaseException) -> None:
         self.end()
@@ -184,7 +206,10 @@ class Run:
         self._cancels = self._cancel_latches() if scoped or policy.cancel else ()
         if self._cancels and any_set(self._cancels):
             return "cancelled"
-        hint = backoff.hinted(policy, outcome)
+        hint = policy._hint_in(outcome)
+        open_for = max([gate._stays_open_for() for gate in self._gates]) if self._gates else 0.0
+        if open_for and open_for <= policy.max_hint and policy._retry_on.names(CircuitOpen):
+            hint = max(hint, open_for)  # Whoever lists that error means to wait for the circuit.
         if hint > policy.max_hint:
             return "hint_too_long"
         delay = self._backoff = backoff.jittered(policy, self.attempt, self._backoff)
@@ -192,9 +217,8 @@ class Run:
             delay = min(hint + delay, policy._longest_sleep)
         if (scoped or self._deadline) and delay > scope.seconds_left(self._deadline):
             return "deadline"
-        for guard in policy.guards:
-            if guard._stays_open_for() > delay:
-                return "circuit_open"
+        if open_for > delay:
+            return "circuit_open"
         if hazard := self._hazard(outcome, error):
             return hazard
         if allowances and not scope.spend_retry(allowances):

@@ -3,21 +3,26 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias, TypedDict, Unpack
 
-from anyretry._admission.budget import RetryBudget
-from anyretry._admission.guard import Guard, check_order
+from anyretry._admission.guard import Guard
+from anyretry._admission.outcome import LONGEST_PAUSE, is_judged_result
+from anyretry._admission.plan import Plan
+from anyretry._admission.stateful import show
 from anyretry._classify.http import retry_after
 from anyretry._classify.judge import is_transient
 from anyretry._classify.matcher import Conditions, Matcher
+from anyretry._errors import Rejected
 from anyretry._events.listeners import Observer
+from anyretry._guards.budget import RetryBudget
 from anyretry._scopes.token import CancelToken
 from anyretry._values import checks
-from anyretry._values.callables import name_of
 from anyretry._values.checks import Duration
 from anyretry._waiting import clock
 from anyretry._waiting.clock import Clock
+from anyretry._waiting.sleeping import FOREVER
 
 Jitter: TypeAlias = Literal["full", "equal", "decorrelated", "none"]
 JITTERS = ("full", "equal", "decorrelated", "none")
@@ -81,6 +86,8 @@ class Settings:
         _clock: ClassVar[Clock]
         _needs_run: ClassVar[bool]
         _longest_sleep: ClassVar[float]
+        _is_unwanted: ClassVar[Any]  # `retry_on_result`, or what stands in for it.
+        _plans: ClassVar[dict[bool, Plan]]
 
     def __init__(self, **settings: Unpack[Options]) -> None:
         self._assign({}, settings, None)
@@ -100,6 +107,7 @@ class Settings:
         if "max_hint" not in given and given.get("max_delay") is not None:
             longest_sleep = values["max_hint"] = values["max_delay"]
         _check_together(values)
+        is_unwanted = values["retry_on_result"]
         vars(self).update(
             values,
             _given=given,
@@ -107,11 +115,40 @@ class Settings:
             _clock=clock.resolve(values["clock"]),
             _needs_run=values["cancel"] is not None or values["max_time"] is not None,
             _longest_sleep=longest_sleep,
+            _is_unwanted=is_judged_result if is_unwanted and values["guards"] else is_unwanted,
+            _plans={},
         )
 
+    def _plan(self, is_async: bool) -> Plan:
+        if (plan := self._plans.get(is_async)) is None:
+            checks_results = self.retry_on_result is not None
+            plan = self._plans[is_async] = Plan(self.guards, is_async, checks_results)
+        return plan
+
+    def _hint_in(self, outcome: Any) -> float:
+        """Give the seconds that a server or a guard asked us to wait."""
+        if self.delay_hint is None:
+            return 0.0
+        hint = (
+            outcome.retry_after if issubclass(type(outcome), Rejected) else self.delay_hint(outcome)
+        )
+        if hint is None:
+            return 0.0
+        if isinstance(hint, timedelta):
+            hint = hint.total_seconds()
+        if isinstance(hint, int | float) and not hint > 0:  # A time that has passed, or NaN.
+            return 0.0
+        return checks.seconds("delay_hint's result", hint, infinite=True)
+
+    def _pause_for(self, outcome: object, is_retryable: bool) -> float:
+        """Give the seconds for which a throttled call should pause its limits."""
+        # A user's `delay_hint` expects only what the policy retries.
+        is_ours = is_retryable or self.delay_hint is None
+        hint = self._hint_in(outcome) if is_ours else retry_after(outcome) or 0.0
+        return min(hint, self.max_hint if "max_hint" in self._given else LONGEST_PAUSE, FOREVER)
+
     def __repr__(self) -> str:
-        # A function's name only: the repr of a partial or a bound method may hold a secret.
-        given = (f"{name}={_show(value)}" for name, value in self._given.items())
+        given = (f"{name}={show(value)}" for name, value in self._given.items())
         return f"{type(self).__name__}({', '.join(given)})"
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -120,12 +157,6 @@ class Settings:
 
 def _rebuild(cls: type[Settings], given: dict[str, Any]) -> Settings:
     return cls(**given)
-
-
-def _show(value: object) -> str:
-    if isinstance(value, tuple):
-        return f"[{', '.join(map(_show, value))}]"
-    return name_of(value) if callable(value) and not isinstance(value, Guard) else repr(value)
 
 
 def _jitter(name: str, value: Any) -> Any:
@@ -151,10 +182,9 @@ def _guards(name: str, value: Any) -> tuple[Guard, ...]:
         if isinstance(guard, RetryBudget):
             raise TypeError(f"give a RetryBudget as budget=, not in {name}")
         if not isinstance(guard, Guard):
-            raise TypeError(f"{name} takes objects such as CircuitBreaker(), not {_show(guard)}")
+            raise TypeError(f"{name} takes objects such as CircuitBreaker(), not {show(guard)}")
     if len(set(value)) < len(value):
         raise ValueError(f"{name} lists one guard twice, which would count each call twice")
-    check_order(value)
     return tuple(value)
 
 

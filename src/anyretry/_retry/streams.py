@@ -3,8 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-from anyretry._admission.guard import Target
-from anyretry._admission.tickets import Tickets
+from anyretry._admission.call import Target
+from anyretry._admission.outcome import judged_call
+from anyretry._admission.passage import Passage
 from anyretry._retry.prepare import aprepare, prepare
 from anyretry._retry.run import Run
 from anyretry._values.callables import Args, Function, Kwargs, name_of, signature_of
@@ -16,7 +17,6 @@ class Stream:
     """The `Supervisor` of a retried generator."""
 
     def __init__(self, run: Run, resume: Resume | None) -> None:
-        self.args, self.kwargs = run.args, run.kwargs
         self._run = run
         self._resume = resume
         self._has_progressed = False
@@ -24,38 +24,43 @@ class Stream:
         self._is_stuck = False  # It gave the same the time before.
         if resume is not None:  # Whoever says how to go on vouches for sending again.
             run.idempotent = True
-        self._tickets: Tickets | None = None
+        self._passage: Passage | None = None
         if run.policy.budget is not None:
             run.policy.budget._deposit()
-        if guards := run.policy.guards:
+        if run.policy.guards:
             target = Target(run.fn, run.is_async, run.policy)
-            self._tickets = Tickets(guards, target, run.args, run.kwargs)
+            self._passage = Passage(run.policy._plan(run.is_async), target, run.args, run.kwargs)
 
     def begin(self) -> None:
-        prepare(self._run, self._tickets)
+        prepare(self._run, self._passage)
 
     async def abegin(self) -> None:
-        await aprepare(self._run, self._tickets)
+        await aprepare(self._run, self._passage)
+
+    def connect(self) -> Any:
+        run = self._run
+        return self._passage.connect() if self._passage else run.fn(*run.args, **run.kwargs)
 
     def progressed(self) -> None:
         self._has_progressed = True
-        if self._tickets:
-            self._tickets.progressed()
+        if self._passage:
+            self._passage.progressed()
         self._run.succeeded()
 
     def succeeded(self) -> None:
-        if self._tickets:
-            self._tickets.succeeded()
+        if self._passage:
+            self._passage.succeeded()
         if not self._has_progressed:
             self._run.succeeded()
 
     def failed(self, error: Exception, last_item: object) -> bool:
         run = self._run
-        if self._tickets:
-            self._tickets.release(error)
+        if self._passage:
+            self._passage.end(error)
         if not self._has_progressed:
             return run.failed(error)
         if self._resume is None:
+            judged_call(error)
             return False
         self._has_progressed = False
         # `resume` is not asked about a permanent error, so `retry_on` goes by its last answer.
@@ -64,8 +69,9 @@ class Stream:
             return False
         # Before the decision, since a spent argument that `resume` replaces is no obstacle.
         changes = self._resume(last_item)
-        self.args, self.kwargs = _replace_arguments(run.fn, self.args, self.kwargs, changes)
-        run.args, run.kwargs = self.args, self.kwargs
+        run.args, run.kwargs = _replace_arguments(run.fn, run.args, run.kwargs, changes)
+        if self._passage:
+            self._passage.args, self._passage.kwargs = run.args, run.kwargs
         previous, self._position = self._position, _snapshot(dict(changes))
         self._is_stuck = _are_equal(previous, self._position)
         if self._is_stuck:
@@ -75,8 +81,8 @@ class Stream:
         return run.plan(error, None)
 
     def close(self) -> None:
-        if self._tickets:
-            self._tickets.close()
+        if self._passage:
+            self._passage.close()
         self._run.close()
 
 

@@ -262,3 +262,8 @@ def attempt_number() -> int:
             return level.attempt
         level = level.parent
     return 1
+
+
+def is_retrying() -> bool:
+    """Tell whether any enclosing attempt is a retry."""
+    return any((level.attempt or 1) > 1 for level in binding_levels())

@@ -10,8 +10,8 @@ from anyretry._values.callables import Args, Function, Kind, Kwargs
 class Supervisor(Protocol):
     """The decisions for one stream."""
 
-    args: Args
-    kwargs: Kwargs
+    def connect(self) -> Any:
+        """Make the generator for one attempt."""
 
     def begin(self) -> None:
         """Wait until an attempt may start."""
@@ -30,14 +30,14 @@ class Supervisor(Protocol):
         """Let go of whatever is still held, with no verdict."""
 
 
-def relay(fn: Function, kind: Kind, start: Callable[[Args, Kwargs], Supervisor]) -> Function:
+def relay(kind: Kind, start: Callable[[Args, Kwargs], Supervisor]) -> Function:
     def stream(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         supervisor, item, thrown_in = start(args, kwargs), None, False
         try:
             while True:
                 supervisor.begin()
                 try:
-                    source = fn(*supervisor.args, **supervisor.kwargs)
+                    source = supervisor.connect()
                     item = next(source)
                     supervisor.progressed()
                     while True:
@@ -68,7 +68,7 @@ def relay(fn: Function, kind: Kind, start: Callable[[Args, Kwargs], Supervisor])
             while True:
                 await supervisor.abegin()
                 try:
-                    source = fn(*supervisor.args, **supervisor.kwargs)
+                    source = supervisor.connect()
                     item = await _first_step(source)
                     supervisor.progressed()
                     while True:

@@ -5,29 +5,25 @@ from typing import Any, Literal, NamedTuple
 
 from typing_extensions import override
 
-from anyretry._admission.gate import Gate
-from anyretry._admission.guard import Target
+from anyretry._admission.call import Call
+from anyretry._admission.contract import ASK_THE_STORE, title
+from anyretry._admission.guard import Gate
+from anyretry._admission.outcome import is_response
+from anyretry._admission.stateful import Setting, clock_setting
 from anyretry._admission.waits import Waits
-from anyretry._admission.window import Window
-from anyretry._classify.http import status_of
+from anyretry._classify.http import is_transient_response, status_of
 from anyretry._classify.judge import is_transient
 from anyretry._classify.matcher import Conditions, Matcher
-from anyretry._errors import (
-    AttemptTimeout,
-    CircuitOpen,
-    Rejected,
-    is_final,
-    leaves,
-    underlying,
-)
+from anyretry._errors import CircuitOpen, underlying
 from anyretry._guards.breaker import circuit as steps
-from anyretry._guards.breaker.replica import LocalCircuit
-from anyretry._guards.store import Store, check_store
+from anyretry._guards.breaker.hangs import Hangs
+from anyretry._guards.breaker.replica import LocalCircuit, Step
+from anyretry._guards.breaker.window import Window
+from anyretry._guards.store import Store, check_store, store_setting
 from anyretry._scopes.scope import attempt_number
 from anyretry._values import checks
 from anyretry._values.checks import Duration
-from anyretry._waiting.clock import Clock, resolve
-from anyretry._waiting.runtimes import hides_cancellation
+from anyretry._waiting.clock import Clock
 
 
 class _Probe(NamedTuple):
@@ -35,22 +31,48 @@ class _Probe(NamedTuple):
     id: str
 
 
-# While the circuit is closed, a call's ticket is the window that its outcome belongs in. A change
-# of state discards the window, and with it any outcome that comes late.
-class CircuitBreaker(Gate[Window | _Probe]):
+def _share(name: str, value: Any) -> float:
+    if (share := checks.number(name, value, zero=False)) > 1:
+        raise ValueError(f"{name} must be at most 1 (0.5 is 50%), not {value!r}")
+    return share
+
+
+def _conditions(name: str, value: Any) -> Any:
+    Matcher(name, value)
+    return value
+
+
+_span = partial(checks.seconds, zero=False)
+
+
+class CircuitBreaker(Gate):
     """Stops calling a backend that is failing, and lets a few probes find out when it is back.
 
     :param failure_rate: The share of failures, from 0 to 1, at which it opens.
-    :param min_calls: Calls that must have ended in the window before it may open.
+    :param min_calls: Calls that must have ended in the window before it may open. It also opens
+        on this many failures in a row, however far apart, if the window holds no success.
     :param window: How many seconds back it counts.
     :param open_for: Seconds for which it raises :class:`CircuitOpen` before probing.
     :param probes: Trial calls, all of which must succeed for it to close.
     :param failure_on: What counts as a failure, given like ``retry_on``. By default: a transient
         error, an HTTP 5xx, or an error or result that the policy retries.
+    :param slow_after: A call that runs longer than this is a failure, whatever its outcome.
     :param name: Its label in errors and events, and its key in a store.
     :param clock: A :class:`~anyretry.testing.VirtualClock`, for tests.
     :param store: A :class:`~anyretry.redis.RedisStore`, to share the circuit with other workers.
     """
+
+    kind = "breaker"
+    holds_place = False
+    failure_rate = Setting[float](_share)
+    min_calls = Setting[int](checks.count)
+    window = Setting[float](_span)
+    open_for = Setting[float](_span)
+    probes = Setting[int](checks.count)
+    failure_on = Setting[Conditions | None](_conditions, optional=True)
+    slow_after = Setting[float | None](_span, optional=True)
+    clock = clock_setting()
+    store = store_setting()
 
     def __init__(
         self,
@@ -61,20 +83,16 @@ class CircuitBreaker(Gate[Window | _Probe]):
         probes: int = 1,
         failure_on: Conditions | None = None,
         *,
+        slow_after: Duration | None = None,
         name: str | None = None,
         clock: Clock | None = None,
         store: Store | None = None,
     ) -> None:
-        self.failure_rate = checks.number("failure_rate", failure_rate, zero=False)
-        if self.failure_rate > 1:
-            raise ValueError(f"failure_rate must be at most 1 (0.5 is 50%), not {failure_rate!r}")
-        self.min_calls = checks.count("min_calls", min_calls)
-        self.window = checks.seconds("window", window, zero=False)
-        self.open_for = checks.seconds("open_for", open_for, zero=False)
-        self.probes = checks.count("probes", probes)
-        self.failure_on = failure_on
-        self._failure_on = None if failure_on is None else Matcher("failure_on", failure_on)
-        self._clock = resolve(clock)
+        self._store = check_store(store, name, clock)
+        # For each call, when it started, and its probe or the window that its outcome belongs in.
+        # A change of state discards the window, and with it any outcome that comes late.
+        self._running: dict[Call, tuple[float, Window | _Probe | None]] = {}
+        self._real_circuit = steps.Circuit()
         super().__init__(
             failure_rate=failure_rate,
             min_calls=min_calls,
@@ -82,11 +100,12 @@ class CircuitBreaker(Gate[Window | _Probe]):
             open_for=open_for,
             probes=probes,
             failure_on=failure_on,
+            slow_after=slow_after,
             name=name,
             clock=clock,
             store=store,
         )
-        self._local = LocalCircuit(name, self.window, self._clock, check_store(store, name, clock))
+        self._local = LocalCircuit(name, self.window, self._clock, self._store, self.changed)
 
     @property
     def state(self) -> Literal["closed", "open", "half_open"]:
@@ -100,109 +119,171 @@ class CircuitBreaker(Gate[Window | _Probe]):
         """Open the circuit, and hold it open until :meth:`reset`."""
         self._local.take(partial(steps.force_open, new_era=_new_id()))
 
+    @override
     def reset(self) -> None:
         """Close the circuit, and forget the calls that it has counted."""
+        super().reset()
         self._local.take(partial(steps.reset, new_era=_new_id()))
+
+    @override
+    def snapshot(self) -> dict[str, Any]:
+        return super().snapshot() | {"state": self.state}
+
+    @override
+    def configure(self) -> None:
+        failure_on = self.failure_on
+        self._failure_on = None if failure_on is None else Matcher("failure_on", failure_on)
+        self._slow_after = self.slow_after or math.inf
+        if hasattr(self, "_local"):  # Not while it is being built.
+            self._local.resize(self.window)
+
+    @override
+    def forget(self) -> None:
+        self._hangs = Hangs()
+
+    @override
+    def delay(self, call: Call, now: float) -> float:
+        local = self._local
+        if not local.has_caught_up:
+            return ASK_THE_STORE
+        if local.counts is not None:
+            return 0.0
+        circuit, probe = local.circuit, call.notes.get((self, "probe"))
+        if seconds := circuit.stays_open_for(now):
+            if seconds == math.inf:
+                raise CircuitOpen(f"{title(self, call.target)} is held open until reset()")
+            message = f"{title(self, call.target)} is open for another {seconds:.3g} s"
+            raise CircuitOpen(message, seconds)
+        if probe is not None and circuit.has_probe(probe):
+            return 0.0
+        if call.is_copy or self._admit("")(circuit, now) is circuit:
+            raise CircuitOpen(
+                f"{title(self, call.target)} is half-open, and waiting for its probes"
+            )
+        return 0.0 if self._store is None else ASK_THE_STORE
+
+    @override
+    def _fetch(self, call: Call) -> Waits[None]:
+        if not self._local.has_caught_up:
+            yield from self._local.catch_up()
+            return
+        # The store has the last word: another worker may have taken the place, or by the server's
+        # clock it may be a moment too soon, and worth asking again.
+        probe = call.notes[self, "probe"] = _new_id()
+        call.cleanups += (partial(self._settle, _Probe("", probe), None, None),)
+        yield from self._local.take_and_confirm(self._admit(probe), call)
+
+    @override
+    def take(self, call: Call, now: float) -> None:
+        local = self._local
+        if (counts := local.counts) is not None:
+            self._running[call] = now, counts
+            return
+        probe = _Probe(local.circuit.era, call.notes.get((self, "probe")) or _new_id())
+        self._running[call] = now, probe
+        local.take(self._admit(probe.id), call)
+
+    @override
+    def judge(self, call: Call) -> None:
+        if call.outcome in ("error", "throttled"):
+            call.notes[self] = self._is_failure(call)
+
+    def _is_failure(self, call: Call) -> bool | None:
+        """Judge an error or an unwanted result, or give None if it says nothing of the backend."""
+        error, result, failure_on = call.error, call.result, self._failure_on
+        if error is not None:
+            statuses = {status_of(link) or 0 for link in underlying(error)}
+        else:
+            statuses = {is_response(result) and (status_of(result) or 0)}
+        if failure_on is not None and statuses & failure_on.statuses:
+            return True
+        if call.outcome == "throttled":
+            return None
+        if failure_on is not None:
+            if error is not None:
+                return failure_on.matches(error, attempt_number())
+            return any(statuses) and failure_on.lists_transient and is_transient_response(result)
+        if call.match is not None or call.is_unwanted or max(statuses) >= 500:
+            return True
+        return is_transient_response(result) if error is None else is_transient(error)
+
+    @override
+    def release(self, call: Call, now: float) -> None:
+        started, ticket = self._running.pop(call, (now, None))
+        if ticket is None:
+            return
+        failed: bool | None
+        if call.outcome == "ok":
+            failed = False
+            self._hangs.usual.add(now - started)
+            self._hangs.last_success = now
+        elif call.outcome == "cut_off":
+            failed = self._hangs.is_failure(started, now, self._memory()) or None
+        else:
+            failed = call.notes.get(self)
+        if now - started > self._slow_after:
+            failed = True
+
+        if ticket is self._local.counts:
+            if failed is not None and ticket.count(failed, now):
+                self._consider(ticket, call)
+        elif type(ticket) is _Probe:
+            self._settle(ticket, failed, call)
+
+    def _consider(self, counts: Window, call: Call) -> None:
+        """Open the circuit if the calls that have been counted call for it."""
+        is_failing = counts.calls >= self.min_calls and (
+            counts.failures / counts.calls >= self.failure_rate
+        )
+        # With successes in the window, a run of failures is only a blip in heavy traffic.
+        is_dead = counts.streak >= self.min_calls and counts.failures == counts.calls
+        if is_failing or is_dead:
+            era = self._local.circuit.era
+            trip = partial(steps.trip, era=era, new_era=_new_id(), open_for=self.open_for)
+            self._local.take(trip, call)
+
+    def _admit(self, probe: str) -> Step:
+        return partial(steps.admit, probe=probe, probes=self.probes, open_for=self.open_for)
+
+    def _settle(self, probe: _Probe, failed: bool | None, call: Call | None) -> None:
+        outcome = partial(steps.settle, era=probe.era, probe=probe.id, failed=failed)
+        self._local.take(partial(outcome, probes=self.probes, open_for=self.open_for), call)
+
+    def _memory(self) -> float:
+        """Give the longest gap between hung calls that are taken for one outage."""
+        return self.window + self.open_for
+
+    @override
+    def refusal(self, call: Call, seconds: float | None) -> CircuitOpen:
+        return CircuitOpen(f"{title(self, call.target)} had no time to hear from its store")
+
+    @override
+    def is_idle(self, now: float) -> bool:
+        counts = self._local.counts
+        if counts is None or self._running:
+            return False
+        return counts.is_clear(now) and self._hangs.is_idle(now, self._memory())
 
     @override
     def _stays_open_for(self) -> float:
         return self._local.circuit.stays_open_for(self._clock.now())
 
     @override
-    def _try_enter(self) -> Window | None:
-        local = self._local
-        return local.counts if local.has_caught_up else None
+    def _sees_every_call(self) -> bool:
+        return False
 
     @override
-    def _enter(self, target: Target) -> Waits[Window | _Probe]:
-        yield from self._local.catch_up()
-        while not self._stays_open_for():
-            probe = _new_id()
-            admit = partial(steps.admit, probe=probe, probes=self.probes, open_for=self.open_for)
-            try:
-                # The store has the last word: another worker may have taken the place, or by the
-                # server's clock it may be a moment too soon, and worth asking again.
-                if not (yield from self._local.take_and_confirm(admit, target)):
-                    break
-            except BaseException:
-                self._settle(_Probe("", probe), None, target)
-                raise
-            if (circuit := self._local.circuit).has_probe(probe):
-                return _Probe(circuit.era, probe)
-        if (counts := self._local.counts) is not None:
-            return counts
-        seconds = self._stays_open_for()
-        if seconds == math.inf:
-            raise CircuitOpen(f"{self._title(target)} is held open until reset()")
-        if seconds:
-            raise CircuitOpen(f"{self._title(target)} is open for another {seconds:.3g} s", seconds)
-        raise CircuitOpen(f"{self._title(target)} is half-open, and waiting for its probes")
+    def _time_changed(self, virtual: bool) -> None:
+        super()._time_changed(virtual)
+        if virtual:
+            self._real_circuit = self._local.circuit
+        else:
+            self._local.restore(self._real_circuit)
 
     @override
-    def _progress(self, ticket: Window | _Probe, target: Target) -> Window | _Probe:
-        if isinstance(ticket, Window):
-            return ticket
-        self._settle(ticket, False, target)
-        return self._local.counts or Window(self.window, self._clock.now())
-
-    @override
-    def _exit(
-        self, ticket: Window | _Probe, target: Target, error: BaseException | None, result: Any
-    ) -> None:
-        failed = None
-        try:
-            if error is not None:
-                failed = self._is_failure(error, target)
-            elif (policy := target.policy) is None or policy.retry_on_result is None:
-                failed = False
-            else:
-                failed = self._failure_on is None and bool(policy.retry_on_result(result))
-        finally:
-            if ticket is self._local.counts and failed is not None:
-                with self._lock:
-                    if (now := self._clock.now()) >= ticket.edge:
-                        ticket.roll(now)
-                    ticket.calls += 1
-                    ticket.marked += failed
-                    failing = ticket.marked and ticket.marked / ticket.calls >= self.failure_rate
-                if failing and ticket.calls >= self.min_calls:
-                    self._trip(ticket, target)
-            elif type(ticket) is _Probe:
-                self._settle(ticket, failed, target)
-
-    def _is_failure(self, error: BaseException, target: Target) -> bool | None:
-        """Judge an error, or give None if it says nothing about the backend."""
-        parts = list(leaves(error)) if isinstance(error, ExceptionGroup) else [error]
-        if (
-            is_final(error)
-            or all(map(_says_nothing, parts))
-            or (target.is_async and hides_cancellation(error))
-        ):
-            return None
-        if self._failure_on is not None:
-            return self._failure_on.matches(error, attempt_number())
-        return (
-            is_transient(error)
-            or any((status_of(link) or 0) >= 500 for link in underlying(error))
-            or (
-                target.policy is not None
-                and target.policy._retry_on.matches(error, attempt_number())
-            )
-        )
-
-    def _trip(self, counts: Window, target: Target) -> None:
-        era = self._local.circuit.era
-        if counts is self._local.counts:
-            trip = partial(steps.trip, era=era, new_era=_new_id(), open_for=self.open_for)
-            self._local.take(trip, target)
-
-    def _settle(self, probe: _Probe, failed: bool | None, target: Target) -> None:
-        outcome = partial(steps.settle, era=probe.era, probe=probe.id, failed=failed)
-        self._local.take(partial(outcome, probes=self.probes, open_for=self.open_for), target)
-
-
-def _says_nothing(error: BaseException) -> bool:
-    return isinstance(error, Rejected) or (isinstance(error, AttemptTimeout) and error.by_deadline)
+    def _after_fork(self) -> None:
+        super()._after_fork()
+        self._running = {}
 
 
 def _new_id() -> str:

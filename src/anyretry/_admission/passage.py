@@ -1,0 +1,64 @@
+"""Admission for blocks and generators, which no function can stand around."""
+
+from typing import Any
+
+from anyretry._admission.call import Call, Target
+from anyretry._admission.plan import Plan
+from anyretry._admission.waits import Waits, await_through, wait_through
+from anyretry._values.callables import Args, Kwargs
+
+
+class Passage:
+    """Holds the gates for one attempt at a time. It can supervise a stream that is not retried."""
+
+    def __init__(self, plan: Plan, target: Target, args: Args, kwargs: Kwargs) -> None:
+        self._call: Call | None = None
+        self.args, self.kwargs = args, kwargs
+        self._plan, self._target = plan, target
+
+    def begin(self) -> None:
+        wait_through(self._enter())
+
+    async def abegin(self) -> None:
+        await await_through(self._enter())
+
+    def _enter(self) -> Waits[None]:
+        call = self._call = Call(self._target, self.args, self.kwargs)
+        try:
+            if not self._plan.admit(call):
+                yield from self._plan.queue(call)
+        except BaseException:
+            self.close()
+            raise
+
+    def connect(self) -> Any:
+        source = self._target.fn(*self.args, **self.kwargs)
+        for timer in self._plan.timers:
+            source = timer._time_items(source, self._target, self.args)
+        return source
+
+    def progressed(self) -> None:
+        if self._call is not None:
+            self._plan.progressed(self._call)
+
+    def succeeded(self) -> None:
+        self.end(None)
+
+    def failed(self, error: Exception, last_item: object) -> bool:
+        self.end(error)
+        return False
+
+    def end(self, error: BaseException | None) -> None:
+        try:
+            if (call := self._call) is not None:
+                self._plan.returned(call, None) if error is None else self._plan.raised(call, error)
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        if self._call is not None:
+            self._plan.close(self._call)
+            self._call = None
+
+    # Nothing can guard the edges of a `with` block against a signal handler that raises.
+    __del__ = close

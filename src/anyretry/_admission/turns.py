@@ -1,0 +1,169 @@
+"""Whose turn it is: which gate a waiting call stands at, and when it may go."""
+
+import asyncio
+import itertools
+import math
+import threading
+from collections.abc import Sequence
+
+from anyretry._admission.call import Call
+from anyretry._admission.contract import ASK_THE_STORE, NO_DELAY, Contract, is_known
+from anyretry._admission.queues import Group, Lane, Line
+from anyretry._scopes.scope import priority
+from anyretry._waiting.clock import REAL
+from anyretry._waiting.latch import Latch
+
+_OVERDUE = 0.25  # A front waiter that is this late has a blocked event loop, or a closed one.
+_arrivals = itertools.count()
+
+
+class Turn:
+    """One waiting call's place. Every method but `wake` needs the gates' lock."""
+
+    __slots__ = (
+        *("_behind", "_common", "_left", "_needs", "_since", "call", "expected", "gate"),
+        *("is_awake", "is_timed", "keeps", "lane", "latch", "loop", "rank"),
+    )
+
+    def __init__(self, call: Call, common: tuple[Contract, ...]) -> None:
+        """`common` are the call's gates that do not depend on its key."""
+        self.call, self._common = call, common
+        self.loop: object = None
+        if call.target.is_async:
+            self.loop = asyncio._get_running_loop() or threading.get_ident()
+        self.rank = (-priority(), next(_arrivals))
+        self.lane: Lane | None = None
+        self.gate: Contract | None = None  # Where it has taken its lane, as the head of it.
+        self.latch: Latch | None = None
+        self.is_awake, self.is_timed = True, False
+        self.expected = math.inf  # When it should next look, in real time.
+        self.keeps = False
+        self._left: tuple[Contract, ...] = ()
+        self._since = 0.0
+        self._needs: Sequence[float] = ()
+        self._behind: Sequence[float] = ()
+
+    def wake(self) -> None:
+        if not self.is_awake and self.latch is not None:
+            self.expected = REAL.now()
+            self.latch.set()
+            self.is_awake = True
+
+    def join(self) -> Lane:
+        gates: tuple[Contract, ...] = self.call.gates
+        key = (self.loop, self.rank[0], gates)
+        lines = [_line_of(gate) for gate in gates]
+        lane = lines[-1].lanes.get(key)
+        if lane is None:
+            lane = Lane(key, len(gates))
+            for line in lines:
+                line.lanes[key] = lane
+        self._needs = [gate.spacing(self.call) for gate in gates]
+        self._behind = lane.came
+        lane.came = [total + need for total, need in zip(lane.came, self._needs, strict=True)]
+        self.lane = lane
+        lane.waiters[self] = None
+        return lane
+
+    def ahead(self, index: int) -> float:
+        """Give the seconds that those ahead in the lane need of one gate, or somewhat less."""
+        if self.lane is None or self.lane.front() is self:
+            return 0.0
+        return max(self._behind[index] - self.lane.went[index], 0.0)
+
+    def blocker(self, delays: Sequence[float]) -> Contract | None:
+        """Choose the one gate to wait at. The others stay free for whoever can use them."""
+        chosen: Contract | None = None
+        highest = (0, 0.0)
+        gates: tuple[Contract, ...] = self.call.gates
+        for gate, delay in zip(gates, delays, strict=True):
+            if NO_DELAY < delay < ASK_THE_STORE:
+                claim = (4, delay)
+            elif (line := gate._line) is not None and self._must_yield(line):
+                claim = (3, 0.0)
+            elif not is_known(delay):
+                claim = (2 if delay == math.inf else 1, 0.0)  # What a store gives may go stale.
+            else:
+                continue
+            if gate is self.gate and claim[0] > 1:
+                return self.gate
+            if claim > highest:
+                chosen, highest = gate, claim
+        return chosen
+
+    def _must_yield(self, line: Line) -> bool:
+        while (member := line.first()) is not None:
+            front = member.front()
+            if front is not None and front.rank >= self.rank:
+                break
+            if front is not None:
+                if front.loop == self.loop or REAL.now() < front.expected + _OVERDUE:
+                    return True
+                # Or a sync call inside an event loop would wait for ever behind that loop's tasks.
+                front.wake()
+            member.move_to(None)
+        return self.kept_from(line) > 0
+
+    def kept_from(self, line: Line) -> float:
+        """Give the seconds for which somebody better placed keeps its turn in this line."""
+        ends = [until for turn, until in line.kept.items() if turn.rank < self.rank]
+        return max(ends) - REAL.now() if ends else 0.0
+
+    def stand_at(self, gate: Contract, lane: Lane) -> None:
+        if gate is not self.gate:
+            now = REAL.now()
+            # Two gates that others keep busy may never be free at once. So a call that is sent back
+            # to one keeps its turn at each that it leaves, for as long as it had stood there.
+            if gate in self._left:
+                self.keeps = True
+            if self.gate is not None:
+                self._left += () if self.gate in self._left else (self.gate,)
+                if self.keeps:
+                    _line_of(self.gate).kept[self] = now + (now - self._since)
+            self.gate, self._since = gate, now
+        line = _line_of(gate)
+        if gate not in self._common:
+            if lane.queue is not line:
+                lane.move_to(line)
+            return
+        groups = _line_of(self._common[0]).groups
+        group = groups.get(key := (self.loop, self._common))
+        if group is None:
+            group = groups[key] = Group()
+        if lane.queue is not group:
+            lane.move_to(group)
+        if group.queue is not line and group.front() is self:
+            group.move_to(line)
+
+    def leave(self) -> None:
+        """Leave the lane. After an interruption, calling this again finishes the job."""
+        if (lane := self.lane) is None:
+            return
+        self.is_awake, self.latch = False, None
+        if self in lane.waiters:
+            del lane.waiters[self]
+            lane.went = [total + need for total, need in zip(lane.went, self._needs, strict=True)]
+        head = lane.front()
+        if head is None or head.rank > self.rank:
+            lane.move_to(lane.queue)
+            if head is not None:
+                head.wake()
+        for gate in self.call.gates:
+            if (line := gate._line) is None:
+                continue
+            if line.kept.pop(self, None) is not None:
+                line.wake_front()
+            if head is None:
+                line.lanes.pop(lane.key, None)
+                group = line.groups.get(key := (self.loop, self._common))
+                if group is not None and group.first() is None:
+                    del line.groups[key]
+                if not line.lanes:
+                    gate._line = None
+        self.lane = None
+
+
+def _line_of(gate: Contract) -> Line:
+    if gate._line is None:
+        gate._line = Line(gate)
+    return gate._line
