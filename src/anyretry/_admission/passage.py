@@ -3,8 +3,10 @@
 from typing import Any
 
 from anyretry._admission.call import Call, Target
+from anyretry._admission.faults import faulty_stream
 from anyretry._admission.plan import Plan
 from anyretry._admission.waits import Waits, await_through, wait_through
+from anyretry._scopes.scope import injections
 from anyretry._values.callables import Args, Kwargs
 
 
@@ -33,6 +35,8 @@ class Passage:
 
     def connect(self) -> Any:
         source = self._target.fn(*self.args, **self.kwargs)
+        if injections:
+            source = faulty_stream(source, self._target)
         for timer in self._plan.timers:
             source = timer._time_items(source, self._target, self.args)
         return source

@@ -8,13 +8,14 @@ from typing import Any, Protocol, TypeAlias
 
 from anyretry._admission.call import Call, Target
 from anyretry._admission.contract import NO_DELAY, Contract
+from anyretry._admission.faults import faulty
 from anyretry._admission.locks import JointLock
 from anyretry._admission.outcome import judge_error, judge_result, ordinary
 from anyretry._admission.timing import Timing
 from anyretry._admission.waiter import Waiter, start
 from anyretry._admission.waits import Waits, await_through, wait_through
 from anyretry._errors import Rejected, unawaited
-from anyretry._scopes.scope import cancel_latches, current_level, seconds_left
+from anyretry._scopes.scope import cancel_latches, current_level, injections, seconds_left
 from anyretry._scopes.token import raise_if_set
 from anyretry._values.callables import Args, Function, Kwargs, name_of
 from anyretry._waiting.clock import DEFAULT
@@ -73,24 +74,32 @@ class Plan:
         self._joint, self._edition = joint, edition
 
     def wrap(self, attempt: Function, target: Target) -> Function:
-        for timer in self.timers:
-            attempt = timer._time(attempt, target)
         if self.racer is not None:
             return self.racer(self, attempt, target)
         return self.gated(attempt, target)
 
-    def gated(self, attempt: Function, target: Target, new_call: NewCall = Call) -> Function:
-        """Put the gates around a function.
+    def _timed(self, attempt: Function, target: Target) -> Function:
+        for timer in self.timers:
+            attempt = timer._time(attempt, target)
+        return attempt
+
+    def _faulty(self, attempt: Function, target: Target) -> Function:
+        return self._timed(faulty(attempt, target, self.racer is not None), target)
+
+    def gated(self, bare: Function, target: Target, new_call: NewCall = Call) -> Function:
+        """Put the gates and the timers around a function.
 
         A signal handler may raise between any two steps. Whichever it cuts short, `close` finishes.
         """
         admit, returned = self.admit, self.returned
+        timed = self._timed(bare, target) if self.timers else bare
 
         def sync_gated(*args: Any, **kwargs: Any) -> Any:
             call = new_call(target, args, kwargs)
             try:
                 if not admit(call):
                     wait_through(self.queue(call))
+                attempt = self._faulty(bare, target) if injections else timed
                 try:
                     result = attempt(*args, **kwargs) if kwargs else attempt(*args)
                     if type(result) is CoroutineType:
@@ -108,6 +117,7 @@ class Plan:
             try:
                 if not admit(call):
                     await await_through(self.queue(call))
+                attempt = self._faulty(bare, target) if injections else timed
                 try:
                     result = await (attempt(*args, **kwargs) if kwargs else attempt(*args))
                 except BaseException as error:

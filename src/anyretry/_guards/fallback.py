@@ -5,11 +5,12 @@ from types import CoroutineType
 from typing import Any
 
 from anyretry._admission.call import Target
+from anyretry._admission.faults import faulty
 from anyretry._admission.guard import F, cannot_honour
 from anyretry._classify.judge import is_transient
 from anyretry._classify.matcher import Conditions, Matcher
 from anyretry._errors import Rejected, is_final, unawaited
-from anyretry._scopes.scope import attempt_number
+from anyretry._scopes.scope import attempt_number, injections
 from anyretry._values import checks
 from anyretry._values.callables import STREAMS, Args, Function, Kind, innermost, kind_of, name_of
 from anyretry._waiting.runtimes import hides_cancellation
@@ -34,7 +35,9 @@ def fallback(
     return lambda fn: decorate(fn, build, "@fallback(...)")
 
 
-def _with_fallback(handler: Function, on: Matcher, fn: Function) -> Function:
+def _with_fallback(
+    handler: Function, on: Matcher, fn: Function, has_begun: bool = False
+) -> Function:
     kind = kind_of(fn)
     if kind in STREAMS:
         raise cannot_honour("fallback", "a generator")
@@ -51,20 +54,22 @@ def _with_fallback(handler: Function, on: Matcher, fn: Function) -> Function:
         return matches
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        attempt = faulty(fn, target) if injections else fn
         try:
-            result = fn(*args, **kwargs) if kwargs else fn(*args)
+            result = attempt(*args, **kwargs) if kwargs else attempt(*args)
         except Exception as error:
             if not handles(error, args, False):
                 raise
             if type(result := handler(error, *args, **kwargs)) is CoroutineType:
                 raise unawaited(result, cannot_await) from error
         if type(result) is CoroutineType:  # Async after all, and what may fail is still to come.
-            return _with_fallback(handler, on, _awaiting(result, fn))(*args, **kwargs)
+            return _with_fallback(handler, on, _awaiting(result, fn), True)(*args, **kwargs)
         return result
 
     async def async_call(*args: Any, **kwargs: Any) -> Any:
+        attempt = faulty(fn, target) if injections and not has_begun else fn
         try:
-            return await (fn(*args, **kwargs) if kwargs else fn(*args))
+            return await (attempt(*args, **kwargs) if kwargs else attempt(*args))
         except Exception as error:
             if not handles(error, args, True):
                 raise

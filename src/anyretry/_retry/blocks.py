@@ -1,14 +1,17 @@
 """Retrying a block: `for attempt in policy: with attempt: ...`."""
 
+from contextlib import AsyncExitStack, ExitStack
 from types import CodeType, TracebackType
 from typing import Self
 
 from anyretry._admission.call import Target
+from anyretry._admission.faults import astrike, strike
 from anyretry._admission.passage import Passage
 from anyretry._events.log import logger, printable
 from anyretry._retry.prepare import aprepare, check_fits, prepare
 from anyretry._retry.run import Run
 from anyretry._retry.settings import Settings
+from anyretry._scopes.scope import injections
 from anyretry._values.callables import name_of
 from anyretry._waiting.runtimes import cancel_requests
 
@@ -16,13 +19,13 @@ from anyretry._waiting.runtimes import cancel_requests
 class Attempt:
     """One pass through a block. Enter it with ``with`` or ``async with``."""
 
-    __slots__ = ("_entered", "_error_type", "_passage", "_run", "number")
+    __slots__ = ("_entered", "_error_type", "_is_early", "_passage", "_run", "number")
 
     def __init__(self, run: Run) -> None:
         self.number = run.attempt
         """Counting from 1."""
         self._run = run
-        self._entered = False
+        self._entered = self._is_early = False
         self._passage: Passage | None = None
         self._error_type: type[BaseException] | None = None
 
@@ -50,6 +53,9 @@ class Attempt:
 
     def _begin(self) -> Passage | None:
         if self._entered:
+            if self._is_early:
+                self._is_early = False
+                return None
             raise RuntimeError("an attempt can be entered once; take the next one from the loop")
         self._entered = True
         run = self._run
@@ -59,6 +65,23 @@ class Attempt:
                 run.policy._plan(run.is_async), Target(run.fn, run.is_async, run.policy), (), {}
             )
         return self._passage
+
+    def _survives(self) -> bool:
+        """Enter early and meet any injected fault, since `with` could not skip its body for one."""
+        with ExitStack() as stack:
+            stack.enter_context(self)
+            strike(Target(self._run.fn, False, self._run.policy))
+            stack.pop_all()
+            self._is_early = True
+        return self._is_early
+
+    async def _asurvives(self) -> bool:
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(self)
+            await astrike(Target(self._run.fn, True, self._run.policy))
+            stack.pop_all()
+            self._is_early = True
+        return self._is_early
 
     def __exit__(
         self,
@@ -107,30 +130,34 @@ class Attempts:
         return self
 
     def __next__(self) -> Attempt:
-        if self._last is not None:
-            if not self._goes_on(self._last):
-                raise StopIteration
-            try:
-                prepare(self._run)
-            except StopIteration as error:  # Which would end the loop as if all were well.
-                raise RuntimeError("before_retry raised StopIteration") from error
-            finally:
-                self._run.close()
-        self._last = Attempt(self._run)
-        return self._last
+        while True:
+            if self._last is not None:
+                if not self._goes_on(self._last):
+                    raise StopIteration
+                try:
+                    prepare(self._run)
+                except StopIteration as error:  # Which would end the loop as if all were well.
+                    raise RuntimeError("before_retry raised StopIteration") from error
+                finally:
+                    self._run.close()
+            self._last = Attempt(self._run)
+            if not injections or self._last._survives():
+                return self._last
 
     async def __anext__(self) -> Attempt:
-        if self._last is not None:
-            if not self._goes_on(self._last):
-                raise StopAsyncIteration
-            try:
-                await aprepare(self._run)
-            except StopAsyncIteration as error:
-                raise RuntimeError("before_retry raised StopAsyncIteration") from error
-            finally:
-                self._run.close()
-        self._last = Attempt(self._run)
-        return self._last
+        while True:
+            if self._last is not None:
+                if not self._goes_on(self._last):
+                    raise StopAsyncIteration
+                try:
+                    await aprepare(self._run)
+                except StopAsyncIteration as error:
+                    raise RuntimeError("before_retry raised StopAsyncIteration") from error
+                finally:
+                    self._run.close()
+            self._last = Attempt(self._run)
+            if not injections or await self._last._asurvives():
+                return self._last
 
     def _goes_on(self, last: Attempt) -> bool:
         if not last._entered:

@@ -4,15 +4,16 @@ Most calls succeed at once, so the first attempt is made with no `Run`, unless a
 or an enclosing retry needs one.
 """
 
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from contextlib import closing
 from types import CoroutineType
 from typing import Any
 
 from anyretry._admission.call import Target
+from anyretry._admission.faults import faulty
 from anyretry._retry.run import Run
 from anyretry._retry.settings import Settings
-from anyretry._scopes.scope import current_level
+from anyretry._scopes.scope import current_level, injections
 from anyretry._values.callables import Function
 
 
@@ -77,6 +78,12 @@ def _guarded(policy: Settings, fn: Function, attempt: Function, is_async: bool) 
     return policy._plan(is_async).wrap(attempt, Target(fn, is_async, policy))
 
 
+def _faulty(run: Run, attempt: Function) -> Function:
+    if run.policy.guards:  # Faults go inside them, which is for their plan to see to.
+        return attempt
+    return faulty(attempt, Target(run.fn, run.is_async, run.policy))
+
+
 # These loops give up with a bare `raise`, which leaves the error as it was, and sleep outside
 # `except`, where the failed attempt's frames have been freed.
 
@@ -90,7 +97,8 @@ def _drive(run: Run, attempt: Function) -> Any:
             try:
                 if run.repair_for is not None:
                     run.repair()
-                result = attempt(*run.args, **run.kwargs)
+                call = _faulty(run, attempt) if injections else attempt
+                result = call(*run.args, **run.kwargs)
             except Exception as error:
                 if not run.failed(error):
                     raise
@@ -104,7 +112,7 @@ def _drive(run: Run, attempt: Function) -> Any:
         run.close()
 
 
-async def _adrive(run: Run, attempt: Function) -> Any:
+async def _adrive(run: Run, attempt: Function, begun: Sequence[object] = ()) -> Any:
     try:
         while True:
             if run.delay is not None:
@@ -113,7 +121,8 @@ async def _adrive(run: Run, attempt: Function) -> Any:
             try:
                 if run.repair_for is not None:
                     await run.arepair()
-                result = await attempt(*run.args, **run.kwargs)
+                call = _faulty(run, attempt) if injections and not begun else attempt
+                result = await call(*run.args, **run.kwargs)
             except Exception as error:
                 if not run.failed(error):
                     raise
@@ -134,4 +143,4 @@ async def _adopt(run: Run, coroutine: Coroutine[Any, Any, Any]) -> Any:
 
     run.is_async = True
     with closing(coroutine):
-        return await _adrive(run, attempt)
+        return await _adrive(run, attempt, pending)

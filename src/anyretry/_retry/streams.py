@@ -4,10 +4,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from anyretry._admission.call import Target
+from anyretry._admission.faults import faulty_stream
 from anyretry._admission.outcome import judged_call
 from anyretry._admission.passage import Passage
 from anyretry._retry.prepare import aprepare, prepare
 from anyretry._retry.run import Run
+from anyretry._scopes.scope import injections
 from anyretry._values.callables import Args, Function, Kwargs, name_of, signature_of
 
 Resume: TypeAlias = Callable[[Any], Mapping[str, Any]]
@@ -38,8 +40,13 @@ class Stream:
         await aprepare(self._run, self._passage)
 
     def connect(self) -> Any:
+        if self._passage:
+            return self._passage.connect()
         run = self._run
-        return self._passage.connect() if self._passage else run.fn(*run.args, **run.kwargs)
+        source = run.fn(*run.args, **run.kwargs)
+        if injections:
+            return faulty_stream(source, Target(run.fn, run.is_async, run.policy))
+        return source
 
     def progressed(self) -> None:
         self._has_progressed = True

@@ -3,8 +3,9 @@
 import math
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from typing import Any
 
 from anyretry._scopes.token import CancelToken
 from anyretry._values import checks
@@ -15,6 +16,10 @@ from anyretry._waiting.latch import Latch
 
 _ALWAYS = (True,)
 _MOST_TOKENS_SUMMED = 16
+
+# What `testing.inject` has set going. This very list is the `alarms` of every quiet level, so the
+# first-try paths learn of it, in all threads, with no test of their own.
+injections: list[Callable[..., Any]] = []
 
 
 class Allowance:
@@ -43,8 +48,8 @@ class Node(weakref.ref["Level"]):
     closed, but not from being dropped. A `__del__` would not do: it swallows such exceptions.
 
     `cancels` and `alarms` sum up the whole chain for the first-try paths: while none of them is
-    true, no token is cancelled, and (for `alarms`) no retry is running. They may raise a false
-    alarm. The functions below give the exact answers.
+    true, no token is cancelled, and (for `alarms`) no retry is running and no fault is injected.
+    They may raise a false alarm. The functions below give the exact answers.
     """
 
     __slots__ = (
@@ -52,7 +57,7 @@ class Node(weakref.ref["Level"]):
         *("latch", "open", "parent", "priority", "shield", "token"),
     )
 
-    alarms: tuple[object, ...]
+    alarms: Sequence[object]
     allowance: Allowance | None
     attempt: int | None
     cancels: tuple[object, ...]
@@ -106,7 +111,7 @@ class Level:
             node.latch.follow(token._latch)
         node.cancels = cancels
         retrying = parent.alarms is _ALWAYS if attempt is None else attempt > 1
-        node.alarms = _ALWAYS if retrying else cancels
+        node.alarms = _ALWAYS if retrying else (*cancels, injections) if cancels else injections
         try:
             _current.set(node)
         except BaseException:  # From a signal handler, and its traceback would keep this alive.
@@ -124,7 +129,7 @@ class Level:
 
 
 ROOT = Node(Level)  # type: ignore[arg-type]  # Any object that lasts will do.
-ROOT.cancels = ROOT.alarms = ()
+ROOT.cancels, ROOT.alarms = (), injections
 _current = ContextVar("anyretry.level", default=ROOT)
 current_level = _current.get
 
