@@ -1,5 +1,8 @@
+import time
+
 import pytest
 
+from anyretry.testing import virtual_time
 from tests.support.faults import faulty_urls
 
 
@@ -7,3 +10,11 @@ from tests.support.faults import faulty_urls
 def url():
     with faulty_urls() as url:
         yield url
+
+
+@pytest.fixture
+def no_sleep(monkeypatch):
+    """Take the waits out of our retries, and out of the clients' own."""
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+    with virtual_time():
+        yield

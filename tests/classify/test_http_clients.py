@@ -4,98 +4,33 @@ import asyncio
 import socket
 import urllib.error
 import urllib.request
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 
 import aiohttp
-import anthropic
 import anyio
-import botocore.config
-import botocore.session
-import elasticsearch
-import google.api_core.exceptions
-import grpc
-import httplib2
+import curl_cffi
 import httpx
-import httpx2
-import openai
+import pycurl
 import pytest
 import requests
-import tornado.httpclient
 import trio
 import urllib3
 
 from anyretry import is_transient_response, retry_after
 from examples.servers import free_port
-from tests.support.faults import error_from, verdict
+from tests.classify.clients import (
+    CLIENTS,
+    NO_TRUST,
+    with_aiohttp,
+    with_elasticsearch,
+    with_httplib2,
+    with_requests,
+    with_tornado,
+    with_urllib3,
+)
+from tests.support.faults import Scripted, error_from, verdict
 
-AWS = botocore.session.Session()
-
-
-def with_urllib(url, timeout):
-    try:
-        with urllib.request.urlopen(url, b"", timeout) as response:
-            response.read()
-    except urllib.error.HTTPError as error:
-        error.close()
-        raise
-
-
-def with_requests(url, timeout):
-    requests.post(url, timeout=timeout).raise_for_status()
-
-
-def with_urllib3(url, timeout):
-    with urllib3.PoolManager(retries=False) as pool:
-        pool.request("POST", url, timeout=timeout)
-
-
-def with_httpx(module, url, timeout):
-    module.post(url, timeout=timeout, follow_redirects=True).raise_for_status()
-
-
-def with_async_httpx(backend, url, timeout):
-    async def post():
-        async with httpx.AsyncClient(timeout=timeout, follow_redirects=True) as client:
-            (await client.post(url)).raise_for_status()
-
-    anyio.run(post, backend=backend)
-
-
-def with_aiohttp(url, timeout):
-    async def post():
-        limits = aiohttp.ClientTimeout(sock_read=timeout)
-        async with aiohttp.ClientSession(timeout=limits, raise_for_status=True) as session:
-            await (await session.post(url)).read()
-
-    asyncio.run(post())
-
-
-def with_botocore(url, timeout, attempts=1):
-    config = botocore.config.Config(read_timeout=timeout, retries={"total_max_attempts": attempts})
-    keys = {"aws_access_key_id": "dummy", "aws_secret_access_key": "dummy"}
-    with closing(AWS.create_client("dynamodb", "x", endpoint_url=url, config=config, **keys)) as db:
-        db.list_tables()
-
-
-def with_llm(factory, url, timeout, retries=0):
-    with factory(api_key="dummy", base_url=url, timeout=timeout, max_retries=retries) as client:
-        client.models.list()
-
-
-CLIENTS = {
-    "urllib": with_urllib,
-    "requests": with_requests,
-    "httpx": partial(with_httpx, httpx),
-    "httpx2": partial(with_httpx, httpx2),
-    "httpx on asyncio": partial(with_async_httpx, "asyncio"),
-    "httpx on trio": partial(with_async_httpx, "trio"),
-    "aiohttp": with_aiohttp,
-    "botocore": with_botocore,
-    "openai": partial(with_llm, openai.OpenAI),
-    "anthropic": partial(with_llm, anthropic.Anthropic),
-}
 WIRE = {
     "refused": "safe",
     "certificate": "permanent",
@@ -126,37 +61,6 @@ def test_statuses_and_hints(url, client, status):
     assert retry_after(error) == 7
 
 
-@pytest.mark.parametrize("client", sorted(CLIENTS.keys() - {"botocore"}))
-def test_a_refusal_after_a_redirect_proves_nothing(url, client):
-    assert verdict(provoke(CLIENTS[client], url, "redirect")) == "transient"
-
-
-@pytest.mark.parametrize(
-    "client",
-    [
-        partial(with_botocore, attempts=2),
-        partial(with_llm, openai.OpenAI, retries=1),
-        partial(with_llm, anthropic.Anthropic, retries=1),
-        lambda url, timeout: urllib3.request("GET", url, retries=1),
-    ],
-)
-def test_nor_does_one_after_the_clients_own_retry(url, client):
-    assert verdict(provoke(client, url, "refused")) == "transient"
-
-
-@pytest.mark.parametrize(
-    ("client", "fault", "expected"),
-    [
-        ("botocore", "400.ThrottlingException", "safe"),
-        ("botocore", "400.ValidationException", "permanent"),
-        ("openai", "429.insufficient_quota", "permanent"),
-        ("anthropic", "529.overloaded_error", "transient"),
-    ],
-)
-def test_statuses_that_mislead(url, client, fault, expected):
-    assert verdict(provoke(CLIENTS[client], url, fault)) == expected
-
-
 @pytest.mark.parametrize(
     ("code", "expected"), [(socket.EAI_AGAIN, "safe"), (socket.EAI_NONAME, "permanent")]
 )
@@ -170,7 +74,11 @@ def test_name_look_ups(url, monkeypatch, client, code, expected):
 
 
 def test_returned_responses(url):
-    for get in requests.get, httpx.get, partial(urllib3.request, "GET", retries=False):
+    for get in (
+        requests.get,
+        partial(httpx.get, verify=NO_TRUST),
+        partial(urllib3.request, "GET", retries=False),
+    ):
         busy, missing = get(url("503")), get(url("404"))
         assert (is_transient_response(busy), is_transient_response(missing)) == (True, False)
         assert retry_after(busy) == 7
@@ -204,44 +112,6 @@ def test_raw_sockets(monkeypatch):
     assert verdict(error_from(asyncio.run, asyncio.open_connection("localhost", port))) == "safe"
 
 
-def test_grpc():
-    def abort(code, context):
-        context.abort(grpc.StatusCode[code.decode()], "no")
-
-    with ThreadPoolExecutor(1) as pool:
-        methods = {"abort": grpc.unary_unary_rpc_method_handler(abort)}
-        server = grpc.server(pool, [grpc.method_handlers_generic_handler("test", methods)])
-        address = f"ipv4:127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
-        server.start()
-        with grpc.insecure_channel(address) as channel:
-            call = channel.unary_unary("/test/abort")
-            errors = [error_from(call, code) for code in (b"UNAVAILABLE", b"UNAUTHENTICATED")]
-        server.stop(0).wait()
-    assert list(map(verdict, errors)) == ["transient", "permanent"]
-
-
-def with_tornado(url, timeout):
-    async def fetch():
-        with closing(tornado.httpclient.AsyncHTTPClient(force_instance=True)) as client:
-            await client.fetch(url)
-
-    asyncio.run(fetch())
-
-
-def with_elasticsearch(url, timeout):
-    with elasticsearch.Elasticsearch(url, max_retries=0) as client:
-        client.info()
-
-
-def with_google(url, timeout):
-    raise google.api_core.exceptions.from_http_response(requests.get(url))
-
-
-def with_httplib2(url, timeout):
-    with closing(httplib2.Http(proxy_info=None)) as client:
-        client.request(url)
-
-
 @pytest.mark.parametrize(
     ("client", "fault"),
     [
@@ -256,3 +126,57 @@ def with_httplib2(url, timeout):
 def test_clients_that_have_no_rule(url, client, fault):
     expected = (WIRE | STATUSES)[fault]
     assert (verdict(provoke(client, url, fault)) == "permanent") == (expected == "permanent")
+
+
+def by_curl_cffi(url, timeout):
+    curl_cffi.post(url, timeout=timeout).raise_for_status()
+
+
+def by_pycurl(url, timeout):
+    with closing(pycurl.Curl()) as curl:
+        curl.setopt(pycurl.URL, url)
+        curl.setopt(pycurl.TIMEOUT_MS, int(timeout * 1000))
+        curl.setopt(pycurl.FAILONERROR, True)
+        curl.perform_rb()
+
+
+@pytest.mark.parametrize("fault", WIRE | STATUSES)
+@pytest.mark.parametrize("client", [by_curl_cffi, by_pycurl])
+def test_curl_which_may_resend_unseen(url, client, fault):
+    expected = (WIRE | STATUSES)[fault].replace("safe", "transient")
+    assert verdict(provoke(client, url, fault)) == expected
+
+
+@pytest.mark.parametrize(("status", "expected"), [(502, "safe"), (407, "permanent")])
+@pytest.mark.parametrize("client", ["httpx", "requests", "urllib", "aiohttp"])
+def test_a_proxy_that_will_not_open_a_tunnel(monkeypatch, client, status, expected):
+    def refuse(connection, address, server):
+        connection.recv(65536)
+        connection.sendall(f"HTTP/1.1 {status} No\r\nContent-Length: 0\r\n\r\n".encode())
+
+    async def by_aiohttp():
+        async with aiohttp.ClientSession() as session:
+            await session.post(target, proxy=proxy.url)
+
+    def by_urllib():
+        monkeypatch.setattr(urllib.request, "proxy_bypass", lambda host: False)
+        through = urllib.request.ProxyHandler({"https": proxy.url})
+        tls = urllib.request.HTTPSHandler(context=NO_TRUST)
+        urllib.request.build_opener(through, tls).open(target)
+
+    def by_requests():
+        with requests.Session() as session:
+            session.trust_env = False
+            session.post(target, proxies={"https": proxy.url})
+
+    target = f"https://127.0.0.1:{free_port()}"
+    with Scripted(handler=refuse) as proxy:
+        send = {
+            "httpx": lambda: httpx.post(target, proxy=proxy.url, verify=NO_TRUST, trust_env=False),
+            "requests": by_requests,
+            "urllib": by_urllib,
+            "aiohttp": lambda: asyncio.run(by_aiohttp()),
+        }[client]
+        # aiohttp reports the proxy's status as if it were the server's.
+        is_unclear = (client, status) == ("aiohttp", 502)
+        assert verdict(error_from(send)) == ("transient" if is_unclear else expected)

@@ -1,3 +1,4 @@
+import sys
 from http import HTTPStatus
 from types import SimpleNamespace
 
@@ -75,3 +76,10 @@ def test_only_a_narrow_class_names_an_error(conditions, named):
 def test_a_number_must_be_a_status(status, error):
     with pytest.raises(error, match="HTTP status"):
         Policy(retry_on=(is_transient, status))
+
+
+def test_a_predicate_may_name_a_type_that_only_a_type_checker_imports():
+    annotation = "Missing" if sys.version_info >= (3, 14) else "'Missing'"
+    names = {}
+    exec(f"def is_second(error: {annotation}, attempt: int): return attempt == 2", names)
+    assert Matcher("retry_on", names["is_second"]).matches(KeyError(), 2)

@@ -1,4 +1,4 @@
-"""A loopback server that goes wrong in whichever way the first word of the path asks."""
+"""Loopback servers that go wrong: as the first word of the path asks, or by a script."""
 
 import json
 import socket
@@ -7,10 +7,11 @@ import struct
 import threading
 from contextlib import ExitStack, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import NamedTuple
 
 import trustme
 
-from anyretry import is_safe_to_repeat, is_transient
+from anyretry import is_safe_to_repeat, is_throttled, is_transient
 from examples.servers import free_port
 
 
@@ -41,9 +42,9 @@ class Handler(BaseHTTPRequestHandler):
     do_POST = do_HEAD = do_GET
 
     def answer(self, status, body, headers):
-        data = json.dumps(body).encode()
+        data = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(status)
-        for name, value in (headers | {"Content-Type": "application/json"}).items():
+        for name, value in ({"Content-Type": "application/json"} | headers).items():
             self.send_header(name, value)
         self.send_header("Content-Length", str(len(data)))
         self.end_headers()
@@ -70,6 +71,76 @@ def faulty_urls():
         yield lambda fault: f"{special.get(fault, f'http://127.0.0.1:{plain.server_port}')}/{fault}"
 
 
+class Reply(NamedTuple):
+    status: int
+    body: object = None  # Bytes, or anything that JSON can hold.
+    headers: dict | None = None
+
+
+DROP = "read the request, and hang up"
+CUT = "send the start of a reply, and hang up"
+DOWN = "stop listening"
+
+
+class ScriptedHandler(Handler):
+    def do_GET(self):
+        if self.headers["Expect"]:
+            self.wfile.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        self.rfile.read(int(self.headers["Content-Length"] or 0))
+        server = self.server
+        step = server.steps[min(server.requests, len(server.steps) - 1)]
+        server.requests += 1
+        if server.steps[server.requests :] == (DOWN,):
+            server.stop_listening()
+        if step == CUT:
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 500\r\n\r\n[1, 2")
+        elif step != DROP:
+            self.answer(step.status, step.body or {}, step.headers or {})
+
+    do_POST = do_PUT = do_DELETE = do_HEAD = do_GET
+
+
+class Scripted:
+    """A server that gives each request the next step, and repeats the last. It counts `requests`.
+
+    With a `handler`, it speaks any protocol: `handler(connection, address, server)`.
+    """
+
+    def __init__(self, *steps, handler=ScriptedHandler):
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._handler = handler
+        self.port = self._listener.getsockname()[1]
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.play(*steps)
+
+    def play(self, *steps):
+        self.steps, self.requests = steps, 0
+
+    def stop_listening(self):
+        with suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)
+
+    def _serve(self):
+        with suppress(OSError):
+            while True:
+                connection, address = self._listener.accept()
+                with connection:
+                    connection.settimeout(20)
+                    self._handler(connection, address, self)
+
+    def __enter__(self):
+        if self.steps == (DOWN,):
+            self.stop_listening()
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *exc_info):
+        self.stop_listening()
+        self._thread.join(20)
+        self._listener.close()
+
+
 def error_from(fn, *args, **kwargs):
     try:
         fn(*args, **kwargs)
@@ -82,3 +153,8 @@ def verdict(error):
     return {(0, 0): "permanent", (1, 0): "transient", (1, 1): "safe"}[
         is_transient(error), is_safe_to_repeat(error)
     ]
+
+
+def judged(error):
+    """Give the verdict, and say if the error is throttling."""
+    return verdict(error) + (", throttled" if is_throttled(error) else "")

@@ -4,7 +4,6 @@ import math
 import re
 import time
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
 from typing import TypeAlias
 
 Headers: TypeAlias = Callable[[str], str | None]
@@ -19,6 +18,10 @@ def asked_wait(headers: Headers) -> float | None:
     for name in _IN_MILLISECONDS:
         if (milliseconds := number(headers(name))) is not None:
             return milliseconds / 1000
+    return retry_after_wait(headers)
+
+
+def retry_after_wait(headers: Headers) -> float | None:
     text = headers("retry-after")
     seconds = number(text)
     return _until(_date(text), headers) if seconds is None else seconds
@@ -80,7 +83,8 @@ def _date(text: str | None) -> float | None:
     """Read an HTTP or ISO 8601 date, as a Unix time."""
     if text is None:
         return None
-    from email.utils import parsedate_to_datetime  # Slow to import, and seldom needed.
+    from datetime import UTC, datetime  # These are slow to import, and seldom needed.
+    from email.utils import parsedate_to_datetime
 
     for parse in (parsedate_to_datetime, datetime.fromisoformat):
         try:

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from anyretry._classify import bodies
-from anyretry._classify.hints import Headers, asked_wait, is_used_up, quota_wait
+from anyretry._classify.hints import Headers, asked_wait, is_used_up, quota_wait, retry_after_wait
 from anyretry._classify.origins import is_a, package_of
 from anyretry._classify.trailers import trailer_wait
 from anyretry._classify.verdict import NO_EFFECT, PERMANENT, THROTTLED, TRANSIENT, Verdict
@@ -13,6 +13,7 @@ from anyretry._errors import Rejected, underlying
 TRANSIENT_STATUSES = frozenset({408, 429, 502, 503, 504, 520, 521, 522, 523, 524, 529})
 
 _OTHER_PROTOCOLS = frozenset({"aiosmtplib", "amqp", "curl_cffi"})  # Their `code` is no status.
+_RESPONSE_NAMES = ("response", "resp", "meta")
 _LONGEST_HEADER = 400
 
 
@@ -26,7 +27,7 @@ def read(source: object, name: str) -> Any:
 
 def holders_of(source: object) -> tuple[Any, ...]:
     """List the objects that may have the status and headers: the error, and its response."""
-    for name in ("response", "resp", "meta"):
+    for name in _RESPONSE_NAMES:
         # Not a truth test: a failed requests.Response is false.
         if (response := read(source, name)) is not None:
             return source, response
@@ -99,7 +100,7 @@ def by_status(source: object) -> Verdict | None:
         return PERMANENT if bodies.says_unpaid(codes_of(source)) else THROTTLED
     if status == 403:
         return THROTTLED if _forbidden_for_now(source) else PERMANENT
-    if status == 503 and asked_wait(headers_of(source)) is not None:
+    if status == 503 and retry_after_wait(headers_of(source)) is not None:
         return NO_EFFECT  # Only a server that turns a request away on purpose names a time.
     return TRANSIENT if status in TRANSIENT_STATUSES else PERMANENT
 
@@ -149,6 +150,13 @@ def _hint_in(source: Any) -> float | None:
         return source.retry_after  # type: ignore[no-any-return]
     if is_a(source, "grpc.RpcError"):
         return trailer_wait(source)
+    for name in (*_RESPONSE_NAMES, "headers", "get"):  # httplib2's response is its own headers.
+        if hasattr(source, name):
+            return _hint_in_reply(source)
+    return None
+
+
+def _hint_in_reply(source: object) -> float | None:
     headers = headers_of(source)
     if (wait := asked_wait(headers)) is None and (wait := _googles_hint(source)) is None:
         return quota_wait(headers)

@@ -6,7 +6,7 @@ from functools import lru_cache
 from anyretry._classify.codes import by_errno, by_sqlstate
 from anyretry._classify.http import by_status, status_of
 from anyretry._classify.libraries import COMMON_NAMES, RULES
-from anyretry._classify.origins import package_at, package_of
+from anyretry._classify.origins import frames_of, held_in, package_at, package_of
 from anyretry._classify.resends import sent_once
 from anyretry._classify.verdict import NETWORK, PERMANENT, Answer, Rule, Verdict
 from anyretry._errors import Rejected, is_final, leaves
@@ -17,7 +17,7 @@ _BUGS = frozenset(
     {AssertionError, AttributeError, IndexError, KeyError, NameError, TypeError, ValueError}
 )
 # Where wrappers keep an error that they were not raised `from`.
-_POCKETS = ("orig", "reason", "inner_exception", "last_exception", "exception")
+_POCKETS = ("orig", "reason", "inner_exception", "last_exception", "exception", "exceptions")
 
 # The errors that one walk has met, by id, with their verdicts.
 _Seen = dict[int, tuple[BaseException, Verdict | None]]
@@ -54,12 +54,24 @@ def is_safe_to_repeat(error: BaseException) -> bool:
     if the error passed through a client that may have sent the request before.
     """
     try:
-        return _verdict_on(error).no_effect and all(
-            count < _MOST_CHAINS and sent_once(chain)
+        if not _verdict_on(error).no_effect:
+            return False
+        return all(
+            count < _MOST_CHAINS and sent_once(chain) and not _ended_our_retries(chain)
             for count, chain in enumerate(_chains([error]))
         )
     except Exception:
         return False
+
+
+def _ended_our_retries(chain: list[BaseException]) -> bool:
+    """A policy further in, or a protected client, is one more client that resends."""
+    frames = [frame for link in chain for frame in frames_of(link)]
+    asking = held_in(frames[:1], "anyretry.Run")  # It has judged its earlier failures itself.
+    return any(
+        run.attempt > 1 and run not in asking and run.policy.retry_on is not is_safe_to_repeat
+        for run in held_in((f for f in frames if package_at(f) == "anyretry"), "anyretry.Run")
+    )
 
 
 def status_beneath(error: BaseException) -> int | None:
@@ -113,9 +125,10 @@ def _by_itself(error: Exception) -> Answer:
     answer = rule(error) if callable(rule) else rule
     if type(answer) is Verdict:
         return answer
-    has_attributes = error.__dict__ or cls.__module__ != "builtins"
-    if has_attributes and (verdict := by_status(error) or by_sqlstate(error)):
-        return verdict
+    if error.__dict__ or cls.__module__ != "builtins":  # A bare built-in error carries no codes.
+        verdict = by_status(error) or (by_sqlstate(error) if answer is None else None)
+        if verdict is not None:
+            return verdict
     if answer is None and isinstance(error, OSError):
         return by_errno(error) or (NETWORK if isinstance(error, ConnectionError) else None)
     return answer
@@ -143,7 +156,10 @@ def _inside(error: BaseException) -> BaseException | None:
             return held
     if stored := error.__dict__:
         for name in _POCKETS:
-            if isinstance(held := stored.get(name), BaseException):
+            held = stored.get(name)
+            if type(held) is tuple and held:  # pika keeps one for each address that it tried.
+                held = held[-1]
+            if isinstance(held, BaseException):
                 return held
     # `__context__` may be any error that somebody up the stack happened to be handling. It counts
     # only where a library that we know caught it itself, and raised its own error for it.

@@ -6,11 +6,9 @@ be one that never resends, or must show that it did not. Every test here looks f
 there was one request, never for signs of a second: when a client changes, the answer becomes no.
 """
 
-import inspect
 import sys
 from collections.abc import Callable
 from functools import partial
-from opcode import opname
 from types import FrameType
 from typing import Any
 
@@ -69,24 +67,12 @@ def sent_once(chain: _Chain) -> bool:
         elif not is_outermost and _is_installed(frames[0]):
             return False
         is_outermost = False
-    return not _came_from_nowhere(chain[-1])
+    return True
 
 
 def _is_installed(frame: FrameType) -> bool:
     path = frame.f_code.co_filename
     return "site-packages" in path or "dist-packages" in path
-
-
-def _came_from_nowhere(error: BaseException) -> bool:
-    """Tell whether a bare OS error was handed to an `await`, with no trace of who met it."""
-    entry = error.__traceback__
-    if entry is None or type(error).__module__ != "builtins":
-        return False
-    while entry.tb_next is not None:
-        entry = entry.tb_next
-    code = entry.tb_frame.f_code
-    step = opname[code.co_code[entry.tb_lasti]]
-    return bool(code.co_flags & inspect.CO_COROUTINE) and "RAISE" not in step and "CALL" not in step
 
 
 def _is_first_reply(reply: Any) -> bool:

@@ -1,6 +1,5 @@
 """Sockets and TLS, queues, mail, file transfer and websockets."""
 
-import socket
 from typing import Any
 
 from anyretry._classify.codes import mentions
@@ -19,6 +18,12 @@ from anyretry._classify.verdict import (
 
 def _transient_if(condition: object) -> Verdict:
     return TRANSIENT if condition else PERMANENT
+
+
+def _look_up(error: OSError) -> Answer:
+    import socket  # Slow to import, but whoever met this error has it already.
+
+    return NO_EFFECT if error.errno == socket.EAI_AGAIN else PERMANENT
 
 
 def _end_of_file(error: EOFError) -> Answer:
@@ -95,7 +100,7 @@ RULES: dict[str, Rules] = {
         "TimeoutError": TRANSIENT,
         "EOFError": _end_of_file,
     },
-    "socket": {"gaierror": lambda e: NO_EFFECT if e.errno == socket.EAI_AGAIN else PERMANENT},
+    "socket": {"gaierror": _look_up},
     "ssl": {
         "SSLEOFError": TRANSIENT,
         "SSLSyscallError": TRANSIENT,
