@@ -8,6 +8,7 @@ from anyretry import (
     CircuitBreaker,
     Policy,
     RateLimit,
+    Rule,
     Timeout,
     fallback,
     is_transient,
@@ -70,7 +71,7 @@ async def inferred(users: Users) -> None:
     assert_type(POLICY.call(users.get, 1), str)
     assert_type(await POLICY.acall(users.fetch, 1), bytes)
     assert_type(POLICY.proxy(users, "get"), Users)
-    assert_type(POLICY.replace(attempts=None).max_delay, float)
+    assert_type(POLICY.replace(attempts=None).max_delay, float | None)
     assert_type(time_left(), float | None)
     async for attempt in POLICY:
         async with attempt:
@@ -83,7 +84,8 @@ async def rejected(users: Users) -> None:
     await users.fetch("1")  # type: ignore[arg-type]
     POLICY.call(users.get, "1")  # type: ignore[arg-type]
     Policy(attemps=3)  # type: ignore[call-arg]
-    Policy(jitter="some")  # type: ignore[arg-type]
+    Policy(attempts="3")  # type: ignore[arg-type]
+    Rule(429, max_time=1)  # type: ignore[call-arg]
     POLICY.replace(max_dealy=1)  # type: ignore[call-arg]
     retrying(attemps=3)  # type: ignore[call-overload]
     POLICY.attempts = 4  # type: ignore[misc]

@@ -19,6 +19,7 @@ from anyretry._events.listeners import add_listener
 from anyretry._guards.budget import RetryBudget
 from anyretry._retry.decorator import retrying
 from anyretry._retry.policy import Policy
+from anyretry._retry.rules import Rule
 from anyretry._scopes.scope import attempt_number, scope, time_left
 from anyretry._scopes.token import CancelToken
 
@@ -68,6 +69,7 @@ __all__ = [
     "RateLimited",
     "Rejected",
     "RetryBudget",
+    "Rule",
     "Timeout",
     "add_listener",
     "attempt_number",

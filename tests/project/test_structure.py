@@ -4,6 +4,7 @@ import dataclasses
 import pytest
 
 import anyretry
+from anyretry._retry.fields import FIELDS
 from anyretry._retry.settings import Options
 from tests.support.processes import ROOT
 
@@ -34,7 +35,8 @@ def test_every_public_name_exists_and_is_in_the_reference():
 
 
 def test_every_setting_is_typed_checked_and_documented():
-    defaults = {field.name: field.default for field in dataclasses.fields(anyretry.Policy)}
+    defaults = {name: field.default for name, field in FIELDS.items()}
+    assert list(defaults) == [field.name for field in dataclasses.fields(anyretry.Policy)]
     assert anyretry.Policy(**defaults) == anyretry.Policy()
-    assert list(defaults) == list(Options.__annotations__)
+    assert set(defaults) == set(Options.__annotations__)
     assert all(f":param {name}:" in anyretry.Policy.__doc__ for name in defaults)

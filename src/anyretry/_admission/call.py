@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from typing import Any, Literal, Protocol, TypeAlias
 
-from anyretry._classify.matcher import Matcher, Reason
+from anyretry._classify.matcher import Reason
 from anyretry._events.event import Event, EventKind
 from anyretry._events.listeners import Observer, is_heard, publish
 from anyretry._scopes.scope import attempt_number
 from anyretry._values.callables import Args, Kwargs, instance_of, name_of
 
 Outcome: TypeAlias = Literal["ok", "error", "throttled", "cut_off", "nothing"]
+Match: TypeAlias = tuple[Reason, Any]  # Why a policy would retry an error, and on what terms.
 Step: TypeAlias = Callable[[], object]
 
 
@@ -31,9 +32,8 @@ class Listing(Protocol):
     def allow_spent_arguments(self) -> bool: ...
     @property
     def retry_on_result(self) -> Callable[[Any], object] | None: ...
-    @property
-    def _retry_on(self) -> Matcher: ...
-    def _pause_for(self, outcome: object, is_retryable: bool) -> float: ...
+    def _match(self, error: BaseException, attempt: int) -> Match | None: ...
+    def _pause_for(self, outcome: object, match: Match | None, is_unwanted: bool) -> float: ...
 
 
 class Target:
@@ -93,7 +93,7 @@ class Call:
     hint: float = 0.0
     """If it was throttled, the seconds for which everybody should pause."""
 
-    match: Reason | None = None  # Why the policy would retry the error.
+    match: Match | None = None  # Set if the policy would retry the error.
     is_unwanted = False  # The policy would retry the result.
     is_copy = False  # An extra copy of a hedged call, which starts at once or not at all.
     has_lost = False  # Another copy has won.

@@ -26,7 +26,7 @@ def judge_result(call: Call, result: Any) -> None:
     if policy is not None and policy.retry_on_result is not None:
         call.is_unwanted = bool(policy.retry_on_result(result))
     if is_response(result) and (status_of(result) or 0) >= 400:
-        call.outcome = _failure(call, result, call.is_unwanted)
+        call.outcome = _failure(call, result)
     else:
         call.outcome = "error" if call.is_unwanted else "ok"
 
@@ -41,14 +41,14 @@ def judge_error(call: Call, error: BaseException) -> None:
     if is_final(error):
         return
     if (policy := call.target.policy) is not None:
-        call.match = policy._retry_on.reason(error, attempt_number())
+        call.match = policy._match(error, attempt_number())
         vars(error)[_JUDGED] = call
     parts = list(leaves(error)) if isinstance(error, ExceptionGroup) else [error]
     parts = [part for part in parts if not isinstance(part, Rejected)]
     if parts and all(map(_is_the_deadlines, parts)):
         call.outcome = "cut_off"
     elif parts:
-        call.outcome = _failure(call, error, call.match is not None)
+        call.outcome = _failure(call, error)
 
 
 def judged_call(error: BaseException) -> Call | None:
@@ -79,13 +79,13 @@ def is_response(result: object) -> bool:
     return False
 
 
-def _failure(call: Call, outcome: object, is_retryable: bool) -> Outcome:
+def _failure(call: Call, outcome: object) -> Outcome:
     if not is_throttled(outcome):
         return "error"
     if (policy := call.target.policy) is None:
         call.hint = min(retry_after(outcome) or 0.0, LONGEST_PAUSE)
     else:
-        call.hint = policy._pause_for(outcome, is_retryable)
+        call.hint = policy._pause_for(outcome, call.match, call.is_unwanted)
     return "throttled"
 
 

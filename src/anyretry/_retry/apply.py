@@ -34,7 +34,7 @@ def apply(policy: Settings, fn: Function, resume: Resume | None = None) -> Funct
         return _stream(lambda args: policy, fn, kind, resume)
     if kind is Kind.ASYNC:
         return async_retried(policy, fn, fn)
-    if policy.before_retry is not None and kind_of(innermost(fn)) is not Kind.ASYNC:
+    if policy._hooks and kind_of(innermost(fn)) is not Kind.ASYNC:
         check_sync_hook(policy)
     return retried(policy, fn)
 
@@ -83,7 +83,7 @@ def _adding(policy: Settings, guards: tuple[Guard, ...]) -> Settings:
 
 
 def check_sync_hook(policy: Settings) -> None:
-    if policy.before_retry is not None and kind_of(policy.before_retry) is Kind.ASYNC:
+    if policy._hooks and Kind.ASYNC in map(kind_of, policy._hooks):
         raise TypeError(CANNOT_AWAIT_HOOK)
 
 

@@ -1,30 +1,16 @@
 """Settings as people type them in a shell, a `.env` file or TOML."""
 
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from anyretry._retry.settings import Settings, check_setting
-from anyretry._values.checks import nearest
+from anyretry._retry.fields import FIELDS, check_setting
+from anyretry._retry.peers import advice_for
+from anyretry._retry.settings import Settings
 
 S = TypeVar("S", bound=Settings)
 
 _LONGEST = 200
-_NO_LIMIT = ("none", "null", "unlimited")
-_SWITCH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
-    ("false", "no", "off", "0"), False
-)
-_UNITS = {
-    unit: seconds
-    for seconds, units in {
-        0.001: "ms msec millisecond milliseconds",
-        1: "s sec secs second seconds",
-        60: "m min mins minute minutes",
-        3600: "h hr hrs hour hours",
-    }.items()
-    for unit in units.split()
-}
-_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
+_PARSERS = {name: field.parse for name, field in FIELDS.items() if field.parse is not None}
 
 
 class Entry(NamedTuple):
@@ -52,7 +38,7 @@ def build(cls: type[S], entries: Iterable[Entry], defaults: Mapping[str, Any]) -
     for source, setting, raw in entries:
         try:
             if setting not in _PARSERS:
-                raise ValueError(f"no such setting can be read; {nearest(setting, _PARSERS)}")
+                raise ValueError(f"no such setting can be read; {advice_for(setting, _PARSERS)}")
             if (raw := _tidy(raw, has_comments=setting != "name")) is None:
                 continue
             value = check_setting(setting, _PARSERS[setting](raw) if isinstance(raw, str) else raw)
@@ -85,48 +71,3 @@ def _tidy(value: object, *, has_comments: bool) -> object:
     if has_comments:
         value = value.partition("#")[0]
     return value.strip().strip("'\"").strip() or None
-
-
-def _count(text: str) -> int | None:
-    if text.lower() in _NO_LIMIT:
-        return None
-    if not re.fullmatch(r"[-+]?\d+", text):
-        raise ValueError(f"expected a whole number or 'unlimited', not {text!r}")
-    return int(text)
-
-
-def _number(text: str) -> float:
-    if not re.fullmatch(_NUMBER, text.lower()):
-        raise ValueError(f"expected a number such as 1.5, not {text!r}")
-    return float(text)
-
-
-def _duration(text: str) -> float:
-    match = re.fullmatch(rf"({_NUMBER})\s*([a-z]*)", text.lower())
-    if match is None or (unit := _UNITS.get(match[2] or "s")) is None:
-        raise ValueError(f"expected a duration such as 250ms, 1.5s, 2m or 1h, not {text!r}")
-    return round(float(match[1]) * unit, 9)
-
-
-def _limit(text: str) -> float | None:
-    return None if text.lower() in _NO_LIMIT else _duration(text)
-
-
-def _switch(text: str) -> bool:
-    if text.lower() not in _SWITCH:
-        raise ValueError(f"expected true or false, not {text!r}")
-    return _SWITCH[text.lower()]
-
-
-_PARSERS: dict[str, Callable[[str], object]] = {
-    "attempts": _count,
-    "base_delay": _duration,
-    "max_delay": _duration,
-    "max_hint": _limit,
-    "multiplier": _number,
-    "jitter": lambda text: _SWITCH.get(text.lower(), text),
-    "max_time": _limit,
-    "idempotent": _switch,
-    "allow_spent_arguments": _switch,
-    "name": str,
-}

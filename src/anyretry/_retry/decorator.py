@@ -6,7 +6,8 @@ from typing import Any, TypeVar, Unpack, overload
 from anyretry._admission.guard import Guard
 from anyretry._retry.apply import apply, apply_chosen
 from anyretry._retry.policy import Policy
-from anyretry._retry.settings import Options
+from anyretry._retry.rules import Rule
+from anyretry._retry.settings import Options, checked
 from anyretry._retry.streams import Resume
 from anyretry._values import checks
 from anyretry._values.callables import Args, Function, name_of
@@ -58,8 +59,10 @@ def retrying(
         build = partial(apply, policy, resume=resume)
     elif policy is None:
         # Find a bad setting now. Only the instance's policy knows whether the delays agree.
-        Policy(**{"max_delay": float("inf"), **settings})  # type: ignore[arg-type]
-        build = partial(_per_call, checks.function("policy_from", policy_from), settings, resume)
+        Policy(**{"max_delay": None, **settings})  # type: ignore[arg-type]
+        build = partial(
+            _per_call, checks.function("policy_from", policy_from), checked(settings), resume
+        )
     else:
         raise TypeError("give @retrying a policy or policy_from, not both")
 
@@ -76,12 +79,14 @@ def _refuse_mistakes(value: object) -> None:
         raise TypeError(f"write @retrying(retry_on={names if len(members) == 1 else f'({names})'})")
     if isinstance(value, Guard):
         raise TypeError(f"write @retrying(guards=[{type(value).__name__}(...)])")
+    if isinstance(value, Rule):
+        raise TypeError("write @retrying(rules=[Rule(...)])")
     if isinstance(value, int):
         raise TypeError(f"write @retrying(attempts={value})")
 
 
 def _per_call(
-    policy_from: Function, settings: Options, resume: Resume | None, fn: Function
+    policy_from: Function, settings: dict[str, Any], resume: Resume | None, fn: Function
 ) -> Function:
     bound = (fn.__self__,) if isinstance(fn, MethodType) else ()
 
@@ -91,6 +96,6 @@ def _per_call(
         policy = policy_from(args[0])
         if not isinstance(policy, Policy):
             raise TypeError(f"policy_from must return a Policy, not a {type(policy).__name__}")
-        return policy.replace(**settings) if settings else policy
+        return policy._with(settings) if settings else policy
 
     return apply_chosen(choose, fn, resume)

@@ -7,7 +7,6 @@ from typing import Any, NoReturn, ParamSpec, Self, TypeVar, Unpack
 
 from anyretry._retry import config
 from anyretry._retry.apply import apply, apply_awaiting, check_sync_hook
-from anyretry._retry.backoff import scheduled
 from anyretry._retry.blocks import Attempt, Attempts
 from anyretry._retry.proxy import make_proxy
 from anyretry._retry.settings import Options, Settings
@@ -24,13 +23,17 @@ class Policy(Settings):
 
     :param attempts: Calls in total, the first included. Default 3. ``None``: no limit.
     :param base_delay: The delay before the second attempt, before jitter. Default 0.2.
-    :param max_delay: No backoff sleep is longer. Default 5.
+    :param min_delay: No backoff sleep is shorter. Default 0.
+    :param max_delay: No backoff sleep is longer. Default 5. ``None``: no cap.
     :param max_hint: The longest wait that a server may ask for; a longer one ends the call.
         ``None``: no limit. Default 60, unless ``max_delay`` is given, which then caps every sleep.
     :param multiplier: The delay's growth with each attempt. Default 2.
-    :param jitter: ``"full"`` (the default), ``"equal"``, ``"decorrelated"`` or ``"none"``.
+    :param jitter: ``"full"`` (the default), ``"equal"``, ``"decorrelated"``, ``"none"``, or a
+        duration, of which a random part is added to the delay.
     :param backoff: ``(attempt) -> seconds``, in place of the exponential formula.
-    :param retry_on: An exception class, a predicate, or several. Default :func:`is_transient`.
+    :param retry_on: An exception class, an HTTP status, a predicate, or several. Default
+        :func:`is_transient`.
+    :param rules: A list of :class:`Rule`, each with its own settings for one kind of error.
     :param retry_on_result: ``(result) -> bool``: whether to retry a returned value.
     :param delay_hint: ``(error or result) -> seconds or None``. Default :func:`retry_after`.
     :param cancel: A :class:`CancelToken` that stops the retrying.
@@ -71,7 +74,7 @@ class Policy(Settings):
     def delays(self) -> Iterator[float]:
         """Yield the ``attempts - 1`` delays, before jitter."""
         failures = itertools.count(1) if self.attempts is None else range(1, self.attempts)
-        return (scheduled(self, attempt) for attempt in failures)
+        return map(self._terms.scheduled, failures)
 
     def __iter__(self) -> Iterator[Attempt]:
         """Retry a block: ``for attempt in policy:``, and then ``with attempt:``."""

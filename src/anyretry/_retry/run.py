@@ -6,11 +6,11 @@ from typing import Any
 from anyretry._admission.contract import Contract
 from anyretry._admission.outcome import is_judged_result, judged_call
 from anyretry._classify.http import is_transient_response
-from anyretry._errors import AttemptTimeout, CircuitOpen, Rejected, is_final, unawaited
+from anyretry._errors import AttemptTimeout, Rejected, is_final, unawaited
 from anyretry._events.event import Event, EventKind
 from anyretry._events.listeners import is_heard, publish
-from anyretry._retry import backoff
 from anyretry._retry.settings import Settings
+from anyretry._retry.terms import Terms
 from anyretry._safety.responses import aclose_response, close_response, responses_in
 from anyretry._safety.spent import any_argument, is_one_shot, is_spent
 from anyretry._safety.transactions import leaves_transaction_open
@@ -30,7 +30,8 @@ class Run:
 
     __slots__ = (
         *(
-            "_backoff",
+            "_tallies",
+            "_terms",
             "_cancels",
             "_deadline",
             "_dropped",
@@ -58,7 +59,8 @@ class Run:
         self._cancels: tuple[Latch, ...] = ()  # What ends that sleep early.
         self._dropped: list[Any] | None = None  # HTTP responses to close before it.
         self._is_over = False  # Cancelled, with only those left to close.
-        self._match: str | None = None  # Why `retry_on` accepted the last error.
+        self._match: str | None = None  # Why the last error was retryable.
+        self._terms = policy._terms  # Those that govern the last failure.
         self._gates: tuple[Contract, ...] = ()  # Those that the last attempt went through.
         self.cancel_requests = 0  # How many the task was known to have before this attempt.
         self.restart()
@@ -67,7 +69,7 @@ class Run:
         policy = self.policy
         self.attempt = 1
         self._waited = 0.0
-        self._backoff = policy.base_delay
+        self._tallies: dict[Terms, tuple[int, float]] = {}  # Failures, and the last backoff.
         self._deadline: Deadline | None = None
         if policy.max_time is not None:
             self._deadline = deadline_in(policy.max_time, policy._clock, in_loop=self.is_async)
@@ -113,7 +115,7 @@ class Run:
 
     def _call_hook(self) -> object:
         event, self.repair_for = self.repair_for, None
-        return event and self.policy.before_retry and self.policy.before_retry(event)
+        return event and self._terms.before_retry and self._terms.before_retry(event)
 
     def end(self) -> None:
         """Leave the running attempt's level, if there is one."""
@@ -160,12 +162,14 @@ class Run:
             return False
         if call is None:
             self._gates = policy._plan(self.is_async).gates if policy.guards else ()
-            self._match = policy._retry_on.reason(error, self.attempt)
+            match = policy._match(error, self.attempt)
         else:
-            self._match, self._gates = call.match, call.gates
-        if self._match is None:
+            match, self._gates = call.match, call.gates
+        if match is None:
             self.give_up(error)
-        return self._match is not None
+            return False
+        self._match, self._terms = match
+        return True
 
     def give_up(self, error: BaseException) -> None:
         self.end()
@@ -180,6 +184,8 @@ class Run:
     def plan(self, error: BaseException | None, result: object) -> bool:
         """Decide on a retryable outcome, and announce the decision."""
         outcome = result if error is None else error
+        if error is None:
+            self._terms = self.policy._terms
         objection = self._objection(outcome, error)
         if objection is None:
             self._dropped = responses_in(outcome)
@@ -198,23 +204,26 @@ class Run:
 
     def _objection(self, outcome: object, error: BaseException | None) -> str | None:
         """Give the first reason not to retry. If there is none, pay for it and set `delay`."""
-        policy = self.policy
+        policy, terms = self.policy, self._terms
+        failures, backoff = self._tallies.get(terms, (0, 0.0))
+        failures += 1
         scoped = scope.current_level() is not scope.ROOT
         allowances = scope.allowances() if scoped else ()
-        if self.attempt == policy.attempts or (allowances and scope.any_empty(allowances)):
+        if failures == terms.attempts or (allowances and scope.any_empty(allowances)):
             return "exhausted"
         self._cancels = self._cancel_latches() if scoped or policy.cancel else ()
         if self._cancels and any_set(self._cancels):
             return "cancelled"
-        hint = policy._hint_in(outcome)
+        hint = terms.hint_in(outcome)
         open_for = max([gate._stays_open_for() for gate in self._gates]) if self._gates else 0.0
-        if open_for and open_for <= policy.max_hint and policy._retry_on.names(CircuitOpen):
-            hint = max(hint, open_for)  # Whoever lists that error means to wait for the circuit.
-        if hint > policy.max_hint:
+        if hint > terms.longest_hint:
             return "hint_too_long"
-        delay = self._backoff = backoff.jittered(policy, self.attempt, self._backoff)
+        delay = backoff = terms.jittered(failures, backoff)
+        self._tallies[terms] = failures, backoff
         if hint:
-            delay = min(hint + delay, policy._longest_sleep)
+            delay = min(hint + backoff, terms.longest_sleep)
+        if open_for and open_for <= policy._patience_for_circuit():
+            delay = max(delay, min(open_for + backoff, max(open_for, terms.longest_sleep)))
         if (scoped or self._deadline) and delay > scope.seconds_left(self._deadline):
             return "deadline"
         if open_for > delay:
@@ -240,7 +249,7 @@ class Run:
             return "may_have_applied"
         if (
             error is not None
-            and policy.before_retry is None  # Which may roll back.
+            and self._terms.before_retry is None  # Which may roll back.
             and leaves_transaction_open(error, self.fn, self.args, self.kwargs)
         ):
             return "open_transaction"
@@ -266,7 +275,7 @@ class Run:
     ) -> Event | None:
         """Publish an event, and give it back if `before_retry` will want it."""
         policy = self.policy
-        wanted = kind == "retry" and policy.before_retry is not None
+        wanted = kind == "retry" and self._terms.before_retry is not None
         if not wanted and policy.on_event is None and not is_heard(kind, reason):
             return None
         event = Event(

@@ -1,49 +1,36 @@
-"""A policy's settings: their types, their defaults and their checks."""
+"""A policy's settings as type checkers see them, and what is worked out from them."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
-from datetime import timedelta
-from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias, TypedDict, Unpack
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack
 
+from anyretry._admission.call import Match
 from anyretry._admission.guard import Guard
-from anyretry._admission.outcome import LONGEST_PAUSE, is_judged_result
+from anyretry._admission.outcome import is_judged_result
 from anyretry._admission.plan import Plan
 from anyretry._admission.stateful import show
-from anyretry._classify.http import retry_after
-from anyretry._classify.judge import is_transient
 from anyretry._classify.matcher import Conditions, Matcher
-from anyretry._errors import Rejected
+from anyretry._errors import CircuitOpen
 from anyretry._events.listeners import Observer
 from anyretry._guards.budget import RetryBudget
+from anyretry._retry.fields import DEFAULTS, Jitter, check_setting
+from anyretry._retry.rules import Rule, RuleOptions
+from anyretry._retry.terms import Terms
 from anyretry._scopes.token import CancelToken
-from anyretry._values import checks
 from anyretry._values.checks import Duration
 from anyretry._waiting import clock
 from anyretry._waiting.clock import Clock
-from anyretry._waiting.sleeping import FOREVER
-
-Jitter: TypeAlias = Literal["full", "equal", "decorrelated", "none"]
-JITTERS = ("full", "equal", "decorrelated", "none")
 
 
-class Options(TypedDict, total=False):
+class Options(RuleOptions, total=False):
     """The settings as callers write them."""
 
-    attempts: int | None
-    base_delay: Duration
-    max_delay: Duration
-    max_hint: Duration | None
-    multiplier: float
-    jitter: Jitter | bool
-    backoff: Callable[[int], Duration] | None
     retry_on: Conditions
+    rules: Sequence[Rule]
     retry_on_result: Callable[[Any], object] | None
     delay_hint: Callable[[Any], Duration | None] | None
     cancel: CancelToken | None
     max_time: Duration | None
-    before_retry: Observer | None
     on_event: Observer | None
     idempotent: bool
     allow_spent_arguments: bool
@@ -58,63 +45,67 @@ class Options(TypedDict, total=False):
 class Settings:
     """The settings as they read back."""
 
-    attempts: int | None = 3
-    base_delay: float = 0.2
-    max_delay: float = 5.0
-    max_hint: float = 60.0
-    multiplier: float = 2.0
-    jitter: Jitter = "full"
-    backoff: Callable[[int], Duration] | None = None
-    retry_on: Conditions = is_transient
-    retry_on_result: Callable[[Any], object] | None = None
-    delay_hint: Callable[[Any], Duration | None] | None = retry_after
-    cancel: CancelToken | None = None
-    max_time: float | None = None
-    before_retry: Observer | None = None
-    on_event: Observer | None = None
-    idempotent: bool = False
-    allow_spent_arguments: bool = False
-    budget: RetryBudget | None = None
-    guards: tuple[Guard, ...] = ()
-    rng: Callable[[], float] | None = None
-    clock: Clock | None = None
-    name: str | None = None
+    attempts: int | None
+    base_delay: float
+    min_delay: float
+    max_delay: float | None
+    max_hint: float | None
+    multiplier: float
+    jitter: Jitter | float
+    backoff: Callable[[int], Duration] | None
+    retry_on: Conditions
+    rules: tuple[Rule, ...]
+    retry_on_result: Callable[[Any], object] | None
+    delay_hint: Callable[[Any], Duration | None] | None
+    cancel: CancelToken | None
+    max_time: float | None
+    before_retry: Observer | None
+    on_event: Observer | None
+    idempotent: bool
+    allow_spent_arguments: bool
+    budget: RetryBudget | None
+    guards: tuple[Guard, ...]
+    rng: Callable[[], float] | None
+    clock: Clock | None
+    name: str | None
 
     if TYPE_CHECKING:  # Worked out from the above, and not fields.
         _given: ClassVar[dict[str, Any]]
-        _retry_on: ClassVar[Matcher]
+        _terms: ClassVar[Terms]  # For results, and for errors that no rule matches.
+        _all_terms: ClassVar[tuple[Terms, ...]]  # Each rule's, and then those.
+        _hooks: ClassVar[list[Observer]]  # Every `before_retry`.
         _clock: ClassVar[Clock]
         _needs_run: ClassVar[bool]
-        _longest_sleep: ClassVar[float]
         _is_unwanted: ClassVar[Any]  # `retry_on_result`, or what stands in for it.
         _plans: ClassVar[dict[bool, Plan]]
 
     def __init__(self, **settings: Unpack[Options]) -> None:
-        self._assign({}, settings, None)
+        self._assign(checked(settings), None)
 
     def replace(self, **settings: Unpack[Options]) -> Self:
         """Return a copy with these settings changed."""
+        return self._with(checked(settings))
+
+    def _with(self, changes: dict[str, Any]) -> Self:
         copy = object.__new__(type(self))
-        copy._assign(self._given, settings, None if "retry_on" in settings else self._retry_on)
+        copy._assign(self._given | changes, None if "retry_on" in changes else self._terms.on)
         return copy
 
-    def _assign(self, checked: dict[str, Any], new: Options, retry_on: Matcher | None) -> None:
-        given = checked | {name: check_setting(name, value) for name, value in new.items()}
-        values = _DEFAULTS | given
-        if "base_delay" not in given:
-            values["base_delay"] = min(values["base_delay"], values["max_delay"])
-        longest_sleep = math.inf
-        if "max_hint" not in given and given.get("max_delay") is not None:
-            longest_sleep = values["max_hint"] = values["max_delay"]
-        _check_together(values)
+    def _assign(self, given: dict[str, Any], retry_on: Matcher | None) -> None:
+        values = DEFAULTS | given
+        terms = Terms(retry_on or Matcher("retry_on", values["retry_on"]), given, {})
+        all_terms = (*[rule._terms_under(given) for rule in _rules(values["rules"])], terms)
         is_unwanted = values["retry_on_result"]
         vars(self).update(
             values,
+            base_delay=terms.base_delay,
+            max_hint=terms.max_hint,
             _given=given,
-            _retry_on=retry_on or Matcher("retry_on", values["retry_on"]),
+            _terms=terms,
+            _all_terms=all_terms,
+            _hooks=[each.before_retry for each in all_terms if each.before_retry is not None],
             _clock=clock.resolve(values["clock"]),
             _needs_run=values["cancel"] is not None or values["max_time"] is not None,
-            _longest_sleep=longest_sleep,
             _is_unwanted=is_judged_result if is_unwanted and values["guards"] else is_unwanted,
             _plans={},
         )
@@ -125,27 +116,23 @@ class Settings:
             plan = self._plans[is_async] = Plan(self.guards, is_async, checks_results)
         return plan
 
-    def _hint_in(self, outcome: Any) -> float:
-        """Give the seconds that a server or a guard asked us to wait."""
-        if self.delay_hint is None:
-            return 0.0
-        hint = (
-            outcome.retry_after if issubclass(type(outcome), Rejected) else self.delay_hint(outcome)
-        )
-        if hint is None:
-            return 0.0
-        if isinstance(hint, timedelta):
-            hint = hint.total_seconds()
-        if isinstance(hint, int | float) and not hint > 0:  # A time that has passed, or NaN.
-            return 0.0
-        return checks.seconds("delay_hint's result", hint, infinite=True)
+    def _match(self, error: BaseException, attempt: int) -> Match | None:
+        """Tell why an error is retryable and on what terms, or give None if it is not."""
+        for terms in self._all_terms:
+            if reason := terms.on.reason(error, attempt):
+                return reason, terms
+        return None
 
-    def _pause_for(self, outcome: object, is_retryable: bool) -> float:
-        """Give the seconds for which a throttled call should pause its limits."""
-        # A user's `delay_hint` expects only what the policy retries.
-        is_ours = is_retryable or self.delay_hint is None
-        hint = self._hint_in(outcome) if is_ours else retry_after(outcome) or 0.0
-        return min(hint, self.max_hint if "max_hint" in self._given else LONGEST_PAUSE, FOREVER)
+    def _patience_for_circuit(self) -> float:
+        """Give the longest wait for an open circuit. Whoever names its error means to wait."""
+        for terms in self._all_terms:
+            if terms.on.names(CircuitOpen):
+                return 0.0 if terms.attempts == 1 else terms.longest_hint
+        return 0.0
+
+    def _pause_for(self, outcome: object, match: Match | None, is_unwanted: bool) -> float:
+        terms: Terms = match[1] if match else self._terms
+        return terms.pause_for(outcome, is_unwanted or match is not None)
 
     def __repr__(self) -> str:
         given = (f"{name}={show(value)}" for name, value in self._given.items())
@@ -155,83 +142,18 @@ class Settings:
         return _rebuild, (type(self), self._given)
 
 
+def checked(settings: Options) -> dict[str, Any]:
+    return {name: check_setting(name, value) for name, value in settings.items()}
+
+
+def _rules(value: object) -> tuple[Rule, ...]:
+    if not isinstance(value, tuple):
+        raise TypeError("rules must be a list, such as rules=[Rule(429, attempts=10)]")
+    for rule in value:
+        if not isinstance(rule, Rule):
+            raise TypeError(f"rules takes objects such as Rule(429, attempts=10), not {show(rule)}")
+    return value
+
+
 def _rebuild(cls: type[Settings], given: dict[str, Any]) -> Settings:
     return cls(**given)
-
-
-def _jitter(name: str, value: Any) -> Any:
-    if isinstance(value, bool):
-        return "full" if value else "none"
-    return checks.choice(name, value, JITTERS)
-
-
-def _max_hint(name: str, value: Any) -> float:
-    return math.inf if value is None else checks.seconds(name, value, infinite=True)
-
-
-def _multiplier(name: str, value: Any) -> float:
-    if (number := checks.number(name, value)) < 1:
-        raise ValueError(f"{name} must be 1 or more (1 gives a fixed delay), not {value!r}")
-    return number
-
-
-def _guards(name: str, value: Any) -> tuple[Guard, ...]:
-    if not isinstance(value, list | tuple):
-        raise TypeError(f"{name} must be a list, such as {name}=[CircuitBreaker()]")
-    for guard in value:
-        if isinstance(guard, RetryBudget):
-            raise TypeError(f"give a RetryBudget as budget=, not in {name}")
-        if not isinstance(guard, Guard):
-            raise TypeError(f"{name} takes objects such as CircuitBreaker(), not {show(guard)}")
-    if len(set(value)) < len(value):
-        raise ValueError(f"{name} lists one guard twice, which would count each call twice")
-    return tuple(value)
-
-
-Check: TypeAlias = Callable[[str, Any], Any]
-
-
-def _optional(check: Check) -> Check:
-    return lambda name, value: None if value is None else check(name, value)
-
-
-_DEFAULTS: dict[str, Any] = {field.name: field.default for field in fields(Settings)}
-_CHECKS: dict[str, Check] = {
-    "attempts": _optional(checks.count),
-    "base_delay": checks.seconds,
-    "max_delay": partial(checks.seconds, infinite=True),
-    "max_hint": _max_hint,
-    "multiplier": _multiplier,
-    "jitter": _jitter,
-    "backoff": _optional(checks.function),
-    "retry_on": lambda name, value: tuple(value) if isinstance(value, list) else value,
-    "retry_on_result": _optional(checks.function),
-    "delay_hint": _optional(checks.function),
-    "cancel": partial(checks.instance, cls=CancelToken, example="CancelToken()"),
-    "max_time": checks.time_limit,
-    "before_retry": _optional(partial(checks.function, may_be_async=True)),
-    "on_event": _optional(checks.function),
-    "idempotent": checks.switch,
-    "allow_spent_arguments": checks.switch,
-    "budget": partial(checks.instance, cls=RetryBudget, example="RetryBudget()"),
-    "guards": _guards,
-    "rng": _optional(checks.function),
-    "clock": lambda name, value: None if value is None else clock.resolve(value),
-    "name": checks.label,
-}
-
-
-def check_setting(name: str, value: Any) -> Any:
-    if name not in _CHECKS:
-        raise TypeError(f"there is no setting called {name}; {checks.nearest(name, _CHECKS)}")
-    return _CHECKS[name](name, value)
-
-
-def _check_together(values: Mapping[str, Any]) -> None:
-    if values["base_delay"] > values["max_delay"]:
-        raise ValueError(
-            f"base_delay ({values['base_delay']:g} s) is above max_delay "
-            f"({values['max_delay']:g} s); both are in seconds, so lower one or raise the other"
-        )
-    if values["backoff"] is not None and values["jitter"] == "decorrelated":
-        raise ValueError("jitter='decorrelated' is a formula of its own; leave out backoff")
