@@ -1,18 +1,22 @@
+import codecs
 import csv
 import io
 import itertools
 import sqlite3
 import tempfile
+import weakref
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from unittest import mock
 
 import pytest
+import wrapt
 
 from anyretry import Policy, retrying
 from tests.support.ways import Script
 
 POLICY = Policy(base_delay=0)
+ROWS = None
 
 
 def started(iterator):
@@ -42,7 +46,49 @@ class Storage:
     def read(self, key): ...
 
 
+class Rows:
+    def __next__(self): ...
+
+
+class AsyncRows:
+    async def __anext__(self): ...
+
+
+class Socket(AsyncRows):
+    def send(self, message): ...
+
+
+class Lazy:
+    def __getattr__(self, name):
+        pytest.fail(f"{name} was looked up")
+
+    @property
+    def read(self):
+        pytest.fail("a property was run")
+
+
+class LazyList(list):
+    def __len__(self):
+        pytest.fail("a lazy list was run")
+
+    __iter__ = __len__
+
+
+def output(stack, mode, data):
+    file = stack.enter_context(tempfile.TemporaryFile(mode))  # noqa: SIM115
+    file.write(data)
+    return file
+
+
+def holding_itself():
+    (members := [1]).append(members)
+    return members
+
+
 SPENT = {
+    "own iterator": lambda stack: Rows(),
+    "own async iterator": lambda stack: AsyncRows(),
+    "written binary file": lambda stack: output(stack, "wb", b"abc"),
     "started generator": lambda stack: started(n for n in range(3)),
     "started async generator": lambda stack: started_async(),
     "iter": lambda stack: iter([1]),
@@ -55,6 +101,16 @@ SPENT = {
     "in an upload": lambda stack: [("f", ("name", started(io.StringIO("a\nb"))))],
 }
 FRESH = {
+    "empty binary file": lambda stack: output(stack, "wb", b""),
+    "written text file": lambda stack: output(stack, "w", "abc"),
+    "decoder": lambda stack: codecs.getreader("utf-8")(io.BytesIO(b"abc")),
+    "socket that is iterated": lambda stack: Socket(),
+    "weak proxy": lambda stack: weakref.proxy(POLICY),
+    "lazy object": lambda stack: Lazy(),
+    "lazy proxy": lambda stack: wrapt.LazyObjectProxy(lambda: pytest.fail("it was run")),
+    "lazy list": lambda stack: LazyList(),
+    "list that holds itself": lambda stack: holding_itself(),
+    "class of iterators": lambda stack: Rows,
     "list": lambda stack: [1, 2],
     "new generator": lambda stack: (n for n in range(3)),
     "new async generator": lambda stack: numbers(),
@@ -91,10 +147,37 @@ def test_fresh(kind):
         assert is_retried(lambda work: POLICY.call(work, FRESH[kind](stack)))
 
 
+@pytest.mark.parametrize("kind", [*SPENT, *FRESH])
+def test_what_a_lambda_closes_over(kind, monkeypatch):
+    # An iterator there is as likely to be meant to give each attempt something new.
+    iterators = ("own iterator", "own async iterator", "iter", "map", "itertools", "csv")
+    retried = kind not in SPENT or kind in iterators
+    with ExitStack() as stack:
+        value = (FRESH | SPENT)[kind](stack)
+        monkeypatch.setitem(globals(), "ROWS", value)
+        assert is_retried(lambda work: POLICY.call(lambda: work(value))) == retried
+        assert is_retried(lambda work: POLICY.call(lambda rows=value: work(rows))) == retried
+        assert is_retried(lambda work: POLICY.call(lambda: work(ROWS))) == retried
+
+
+def test_a_def_may_close_over_anything():
+    file = started(io.BytesIO(b"a\nb"))
+
+    def upload(work):
+        file.seek(0)
+        work(file.read())
+
+    assert is_retried(lambda work: POLICY.call(upload, work))
+
+
 def test_self_does_not_count():
     class Download(io.BytesIO):
         @retrying(POLICY)
         def fill(self, work):
             work()
 
+        def refill(self, work):
+            POLICY.call(lambda: work(self))
+
     assert is_retried(started(Download(b"a\nb")).fill)
+    assert is_retried(started(Download(b"a\nb")).refill)

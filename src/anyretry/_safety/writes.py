@@ -2,11 +2,25 @@
 
 import os
 
-from anyretry._classify.http import read, status_of
+from anyretry._classify.judge import is_transient
+from anyretry._safety import drivers
+from anyretry._safety.commits import is_lost_commit
+from anyretry._safety.exchanges import Exchange, exchange_behind, exchange_of
+from anyretry._safety.failures import HTTP_CLIENTS, failures_in
 
 _WRITES = ("POST", "PATCH")
 _FROM_A_GATEWAY = frozenset({502, 504, 520, 521, 522, 523, 524})
+_SENDERS = drivers.PACKAGES | HTTP_CLIENTS
 _OUR_MARK = os.urandom(4).hex()
+
+# These resend such calls themselves, so their makers have vouched for them.
+_SDKS = frozenset(
+    {
+        *("anthropic", "openai", "stripe", "azure", "elastic_transport", "elasticsearch"),
+        *("aiobotocore", "boto3", "botocore", "google", "googleapiclient"),
+    }
+)
+_SDK_HEADER = "x-stainless-retry-count"  # Sent by every SDK that is built as openai's is.
 
 
 def new_idempotency_key() -> str:
@@ -17,12 +31,28 @@ def new_idempotency_key() -> str:
 
 
 def may_have_applied(outcome: object) -> bool:
-    request = read(outcome, "request")
-    if type(request).__module__.partition(".")[0] not in ("httpx", "httpx2", "requests"):
+    """Tell whether a transient error or response follows a POST, a PATCH or a COMMIT."""
+    if not issubclass(type(outcome), BaseException):
+        return _is_in_doubt(exchange_of(outcome))
+    for failure in failures_in(outcome, _SENDERS):  # type: ignore[arg-type]
+        if is_lost_commit(failure) or (
+            _is_in_doubt(exchange_behind(failure)) and _SDKS.isdisjoint(failure.packages())
+        ):
+            # An error that the attempt was merely handling may be a plain no from the server.
+            head = failure.errors[0]
+            if head is outcome or not isinstance(head, Exception) or is_transient(head):
+                return True
+    return False
+
+
+def _is_in_doubt(exchange: Exchange | None) -> bool:
+    if exchange is None or exchange.method not in _WRITES:
         return False
-    if type(outcome).__module__.partition(".")[0] != type(request).__module__.partition(".")[0]:
-        return False
-    keys = [v for k, v in request.headers.items() if k.lower().endswith("idempotency-key")]
-    if any(not key.endswith(_OUR_MARK) for key in keys):
-        return False
-    return request.method in _WRITES and status_of(outcome) in _FROM_A_GATEWAY
+    for name, value in exchange.headers:
+        if name == _SDK_HEADER:
+            return False
+        if name.endswith("idempotency-key") and value and not value.endswith(_OUR_MARK):
+            return False
+    if exchange.was_redirected:
+        return True
+    return exchange.was_sent if exchange.status is None else exchange.status in _FROM_A_GATEWAY
