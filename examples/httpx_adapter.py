@@ -1,4 +1,4 @@
-"""An httpx adapter that obeys Retry-After, never sends a POST twice, and leaks no connection."""
+"""An httpx adapter that obeys Retry-After, never repeats an order, and leaks no connection."""
 
 import collections
 
@@ -6,7 +6,7 @@ import anyio
 import httpx
 import servers
 
-from anyretry import Policy, is_safe_to_repeat, is_transient_response, retrying
+from anyretry import Policy, is_transient_response, retrying
 
 # -- recipe
 HTTP = Policy(attempts=4, base_delay=0.05)
@@ -20,17 +20,14 @@ class Shop:
     async def prices(self):
         return (await self.client.get("/prices")).raise_for_status().json()
 
-    @retrying(HTTP, retry_on=is_safe_to_repeat)
+    @retrying(HTTP)
     async def order(self, path):
         return (await self.client.post(path)).raise_for_status().json()
 
     @retrying(HTTP, retry_on_result=is_transient_response)
     async def download(self):
         """Give a streaming response, for the caller to read and close."""
-        response = await self.client.send(self.client.build_request("GET", "/file"), stream=True)
-        if response.is_error:
-            await response.aread()  # Frees the connection, in case this response is dropped.
-        return response
+        return await self.client.send(self.client.build_request("GET", "/file"), stream=True)
 
 
 # -- end

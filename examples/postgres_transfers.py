@@ -13,7 +13,9 @@ from servers import postgres
 from anyretry import Policy, add_listener, retrying
 
 # -- recipe
-TRANSACTIONS = Policy(attempts=None, max_time=60, base_delay=0.01, max_delay=0.2)
+# A connection lost during COMMIT leaves the outcome unknown, which would end the retrying. Here
+# each transfer has a key, so a repeat does no harm.
+TRANSACTIONS = Policy(attempts=None, max_time=60, base_delay=0.01, max_delay=0.2, idempotent=True)
 
 
 class Ledger:
@@ -26,7 +28,6 @@ class Ledger:
             self.db = psycopg.connect(self.url, autocommit=True, application_name="ledger")
             self.db.isolation_level = psycopg.IsolationLevel.SERIALIZABLE
         with self.db.transaction():
-            # A connection lost during COMMIT leaves the outcome unknown. The key settles it.
             note = "insert into transfers values (%s, %s, %s, %s) on conflict do nothing"
             if self.db.execute(note, [key, source, target, amount]).rowcount:
                 move = "update accounts set balance = balance + %s where id = %s"

@@ -5,7 +5,8 @@ import importlib.util
 import itertools
 import threading
 import time
-from http.client import HTTPConnection
+import urllib.request
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import anyio
@@ -16,9 +17,12 @@ from anyretry import Aborted, CancelToken, Policy, retrying
 def report(event):
     if event.kind == "retry":
         print(f"  attempt {event.attempt}: {event.error!r}; retrying in {event.delay:.2f} s")
+    elif event.kind == "gave_up":
+        print(f"  gave up: {event.reason}")
 
 
 API = Policy(attempts=5, base_delay=0.05, on_event=report)
+urlopen = urllib.request.build_opener(urllib.request.ProxyHandler({})).open  # Past any proxy.
 
 
 class StatusError(Exception):
@@ -33,15 +37,12 @@ class Greetings:
 
     @retrying(API)
     def get(self, name):
-        connection = HTTPConnection("127.0.0.1", self.port, timeout=5)
-        try:
-            connection.request("GET", f"/{name}")
-            response = connection.getresponse()
-            if response.status != 200:
-                raise StatusError(response.status)
+        with urlopen(f"http://127.0.0.1:{self.port}/{name}", timeout=5) as response:
             return response.read().decode()
-        finally:
-            connection.close()
+
+    @retrying(API)
+    def post(self, name):
+        urlopen(f"http://127.0.0.1:{self.port}/{name}", data=b"", timeout=5).close()
 
     @retrying(API)
     async def fetch(self, name):
@@ -66,6 +67,9 @@ class FlakyHandler(BaseHTTPRequestHandler):
             self.end_headers()
         if status == 200:
             self.wfile.write(f"Hello, {self.path[1:]}!".encode())
+
+    def do_POST(self):
+        print("  the server took it, and hung up")
 
 
 def cancel_a_long_backoff():
@@ -95,6 +99,9 @@ def main():
         if importlib.util.find_spec("trio"):
             print("On trio:")
             print(" ", anyio.run(greetings.fetch, "trio", backend="trio"))
+        print("A POST whose reply is lost is not sent again:")
+        with suppress(ConnectionError):
+            greetings.post("order")
         server.shutdown()
 
     print("Cancelling a long backoff:")
