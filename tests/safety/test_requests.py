@@ -20,6 +20,7 @@ import urllib3
 from anyretry import (
     AttemptTimeout,
     Policy,
+    Rule,
     Timeout,
     is_safe_to_repeat,
     is_transient,
@@ -268,6 +269,8 @@ def test_every_form_stops_with_the_real_error_and_names_the_way_out(way, backend
         ({"retry_on": (is_transient, requests.HTTPError)}, RETRIED),
         ({"retry_on": (is_transient, 504)}, RETRIED),
         ({"retry_on": lambda error: is_transient(error)}, RETRIED),
+        ({"rules": [Rule(504)]}, RETRIED),
+        ({"rules": [Rule(429)]}, STOPPED),
         ({"retry_on": (is_transient, KeyError, 500)}, STOPPED),
         ({"allow_spent_arguments": True, "before_retry": id}, STOPPED),
     ],
