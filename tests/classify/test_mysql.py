@@ -68,11 +68,12 @@ def test_statements(connect):
 
 def test_locks(connect, admin):
     admin("create or replace table locks (id int primary key, n int)")
-    admin("insert into locks values (1, 0), (2, 0), (3, 0)")
+    admin("insert into locks values (1, 0), (2, 0)")
     run = connect()
     run("update locks set n = 1 where id = 1")
     admin("begin")
-    admin("update locks set n = 1 where id in (2, 3)")  # The lighter transaction is the victim.
+    admin("update locks set n = 1 where id = 2")
+    admin("insert into locks select seq, 0 from seq_3_to_50")  # The lighter one is the victim.
 
     run("set innodb_lock_wait_timeout = 0")
     assert verdict(error_from(run, "update locks set n = 2 where id = 2")) == "transient"
