@@ -14,8 +14,6 @@ from anyretry._waiting.clock import DEFAULT, Clock
 from anyretry._waiting.latch import Latch, any_set
 from anyretry._waiting.sleeping import FOREVER, asleep
 
-__all__ = ["VirtualClock", "virtual_time"]
-
 _TURNS_TO_SETTLE = 10  # Turns of the event loop in which other tasks may start an earlier sleep.
 _switching = threading.RLock()
 
@@ -29,7 +27,7 @@ class VirtualClock(Clock):
 
     def __init__(self) -> None:
         self.sleeps: list[float] = []
-        """Every backoff and rate-limit wait so far, in seconds."""
+        """Every backoff, rate-limit wait and injected latency so far, in seconds."""
         self._now = 0.0
         self._lock = threading.RLock()
         self._queues: dict[int, list[_Sleeper]] = {}  # One for each thread's event loop.
