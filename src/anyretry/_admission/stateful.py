@@ -154,5 +154,9 @@ def show(value: object) -> str:
 
 def snapshot() -> list[dict[str, Any]]:
     """List the ``snapshot()`` of every live guard and budget that has a name."""
+    return [guard.snapshot() for guard in named_guards()]
+
+
+def named_guards() -> list[Stateful]:
     # `valuerefs` gives a copy, which other threads may then add to as they like.
-    return [owner.snapshot() for ref in _named.valuerefs() if (owner := ref()) is not None]
+    return [owner for ref in _named.valuerefs() if (owner := ref()) is not None]
