@@ -72,6 +72,20 @@ def test_a_waiter_cancelled_as_it_is_granted_passes_its_place_on(loop):
     assert bulkhead.in_flight == 0
 
 
+def test_a_sync_call_inside_a_loop_does_not_wait_for_that_loops_tasks(loop):
+    bulkhead = Bulkhead(1, None)
+
+    async def main():
+        async with anyio.create_task_group() as group:
+            with holding(bulkhead):
+                group.start_soon(bulkhead(anyio.sleep), 0)
+                await anyio.wait_all_tasks_blocked()
+            return bulkhead(lambda: bulkhead.queued)()
+
+    assert loop.run(main) == 1
+    assert bulkhead.in_flight == bulkhead.queued == 0
+
+
 def test_a_waiter_whose_loop_has_closed_is_passed_over():
     bulkhead, loop = Bulkhead(1, None), asyncio.new_event_loop()
     waiter = bulkhead(asyncio.sleep)(0)
@@ -82,9 +96,9 @@ def test_a_waiter_whose_loop_has_closed_is_passed_over():
     with holding(bulkhead):
         loop.run_until_complete(start())
         loop.close()
-    assert bulkhead.in_flight == 0
+    assert bulkhead(lambda: bulkhead.in_flight)() == 1
     waiter.close()
-    assert bulkhead.in_flight == 0
+    assert bulkhead.in_flight == bulkhead.queued == 0
 
 
 @pytest.mark.parametrize("listed", [False, True])

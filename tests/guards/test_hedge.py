@@ -1,10 +1,12 @@
 import asyncio
 
 import anyio
+import httpx
 import pytest
 
-from anyretry import Bulkhead, CancelToken, CircuitBreaker, Hedge, RetryBudget, retrying
-from tests.support.ways import Pause, Script, story
+from anyretry import Bulkhead, CancelToken, CircuitBreaker, Hedge, RateLimit, RetryBudget, retrying
+from anyretry.testing import VirtualClock
+from tests.support.ways import Pause, Response, Script, story
 
 
 def test_the_first_to_return_wins_and_the_rest_are_awaited(loop, events):
@@ -26,14 +28,41 @@ def test_the_first_to_return_wins_and_the_rest_are_awaited(loop, events):
     assert story(events)[:2] == ["hedge", "hedge"]
 
 
-@pytest.mark.parametrize("outcome", ["ok", KeyError])
-def test_a_quick_outcome_starts_no_copy(loop, outcome):
-    work = Script(outcome)
-    try:
+def test_a_quick_outcome_starts_no_copy(loop):
+    work = Script("ok", KeyError)
+    assert loop.call(Hedge(60), work) == "ok"
+    with pytest.raises(KeyError):
         loop.call(Hedge(60), work)
-    except KeyError:
-        assert outcome is KeyError
-    assert work.calls == 1
+    assert work.calls == 2
+
+
+@pytest.mark.parametrize(
+    ("settings", "unwanted"), [({"retry_on_result": "busy".__eq__}, "busy"), ({}, Response(503))]
+)
+def test_a_failed_result_does_not_beat_a_running_copy(loop, settings, unwanted):
+    decorate = retrying(attempts=1, guards=[Hedge(0)], **settings)
+    assert loop.call(decorate, Script(Pause(0.05, lambda: "ok"), unwanted)) == "ok"
+    assert loop.call(decorate, Script(Pause(0.05, lambda: unwanted), unwanted)) is unwanted
+
+
+def test_a_losers_response_is_closed_and_the_winners_is_not(loop):
+    loser, winner = (httpx.Response(status, stream=httpx.ByteStream(b"")) for status in (503, 200))
+    assert loop.call(Hedge(0), Script(Pause(0.05, lambda: winner), loser)) is winner
+    assert (loser.is_closed, winner.is_closed) == (True, False)
+
+
+@pytest.mark.parametrize("obstacle", ["a full bulkhead", "a rate limit", "a half-open circuit"])
+def test_a_copy_starts_at_once_or_not_at_all_and_then_costs_nothing(loop, events, obstacle):
+    clock, budget = VirtualClock(), RetryBudget(clock=VirtualClock())
+    breaker = CircuitBreaker(min_calls=1, probes=2, clock=clock)
+    with pytest.raises(ConnectionError):
+        breaker(Script(ConnectionError))()
+    clock.advance(10)
+    gates = {"a full bulkhead": Bulkhead(1, None), "a rate limit": RateLimit(1, per=3600)}
+    decorate = retrying(guards=[Hedge(0), gates.get(obstacle, breaker)], budget=budget)
+    work = Script(Pause(0.05, lambda: "ok"))
+    assert (loop.call(decorate, work), work.calls, budget.snapshot()["available"]) == ("ok", 1, 15)
+    assert not {"hedge", "rejected"} & set(story(events))
 
 
 def test_one_failure_does_not_end_the_race(loop):

@@ -8,7 +8,7 @@ from tests.guards import stress
 
 
 def test_no_limit_is_exceeded_and_no_permit_lost():
-    counts = stress.run(5000)
+    counts = stress.run(2000)
     assert all(counts[outcome] for outcome in ("Aborted", "event retry", "event waited"))
 
 

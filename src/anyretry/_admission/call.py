@@ -76,28 +76,24 @@ class Target:
 class Call:
     """One attempt, as a :class:`Gate` sees it. It is hashable, and equal only to itself."""
 
-    # Most calls never touch these, so they are not set on each one.
-    waited: float = 0.0
-    """The seconds for which it was queued."""
-    started: float = 0.0
+    __slots__ = (
+        *("args", "cleanups", "deferred", "gates", "held", "hint", "kwargs", "notes", "outcome"),
+        *("result", "started", "target", "waited"),
+        "__dict__",  # For the rest, which most calls never set.
+    )
+
+    started: float
     """The ``now`` at which it was admitted."""
     answered: float | None = None
     """For a generator, the ``now`` of its first item."""
-    outcome: Outcome = "nothing"
-    """How it ended: ``"ok"``, ``"error"``, ``"throttled"``, ``"cut_off"`` if its caller stopped
-    waiting, or ``"nothing"`` if the end says nothing about the backend."""
     error: BaseException | None = None
     """What it raised. This is cleared once the gates have been told."""
-    result: Any = None
-    """What it returned."""
-    hint: float = 0.0
-    """If it was throttled, the seconds for which everybody should pause."""
 
     match: Match | None = None  # Set if the policy would retry the error.
+    gates: tuple[Any, ...]
     is_unwanted = False  # The policy would retry the result.
     is_copy = False  # An extra copy of a hedged call, which starts at once or not at all.
     has_lost = False  # Another copy has won.
-    gates: tuple[Any, ...] = ()
 
     def __init__(self, target: Target, args: Args, kwargs: Kwargs) -> None:
         self.target = target
@@ -107,6 +103,15 @@ class Call:
         """Its keyword arguments."""
         self.notes: dict[object, Any] = {}
         """A place for a gate to keep something about this call, with itself as the key."""
+        self.waited = 0.0
+        """The seconds for which it was queued."""
+        self.outcome: Outcome = "nothing"
+        """How it ended: ``"ok"``, ``"error"``, ``"throttled"``, ``"cut_off"`` if its caller stopped
+        waiting, or ``"nothing"`` if the end says nothing about the backend."""
+        self.result: Any = None
+        """What it returned."""
+        self.hint = 0.0
+        """If it was throttled, the seconds for which everybody should pause."""
         self.held: tuple[Any, ...] = ()  # The gates that have yet to be released.
         self.deferred: tuple[Step, ...] = ()
         self.cleanups: tuple[Step, ...] = ()  # For its very end. They may be run twice.

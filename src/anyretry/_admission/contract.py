@@ -1,10 +1,9 @@
 """What a gate promises to the code that admits calls."""
 
-import math
 import sys
 from collections.abc import Callable
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from anyretry._admission.call import Call, Target
 from anyretry._admission.queues import Line
@@ -25,7 +24,12 @@ class Contract(Stateful):
     """Whether :meth:`release` waits for the work's very end. If not, it comes at a generator's
     first item, or as soon as a thread is abandoned."""
 
-    _line: Line | None = None
+    _line: Line | None
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls, *args, **kwargs)
+        self._line = None
+        return self
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
@@ -102,8 +106,9 @@ class Contract(Stateful):
         self._line = None
 
 
-def is_known(delay: float) -> bool:
-    return delay != math.inf and delay != ASK_THE_STORE
+def is_timed(delay: float) -> bool:
+    """Tell whether a delay is a real wait, of a known length."""
+    return NO_DELAY < delay < ASK_THE_STORE
 
 
 def title(guard: Stateful, target: Target) -> str:

@@ -1,7 +1,6 @@
 """Guards as decorators, and the base class of those that admit calls."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from anyretry._admission.call import Target
@@ -9,7 +8,6 @@ from anyretry._admission.contract import Contract
 from anyretry._admission.passage import Passage
 from anyretry._admission.plan import Plan
 from anyretry._admission.stateful import Stateful
-from anyretry._admission.timing import Timing
 from anyretry._values.callables import STREAMS, Function, Kind, kind_of
 from anyretry._wrapping.relay import relay
 from anyretry._wrapping.wrapper import Wrapper, decorate
@@ -40,10 +38,6 @@ class Guard(Stateful):
     def _obstacle(self, form: Form) -> str | None:
         """Name what keeps it from working on something other than a function, if anything does."""
         return None
-
-    @cached_property
-    def _timings(self) -> dict[str, Timing]:
-        return {}
 
 
 class Gate(Contract, Guard):

@@ -8,7 +8,7 @@ from typing import TypeVar, TypeVarTuple
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
-_births = itertools.count()
+_numbers = itertools.count()
 
 
 class JointLock:
@@ -25,8 +25,7 @@ class JointLock:
         # place, in a thread that already holds the lock. Never held through a call, wait or hook.
         self.lock = threading.RLock()
         self.successor: JointLock | None = None
-        self.edition = 0
-        self._birth = next(_births)
+        self.edition = self._birth = next(_numbers)
 
     def current(self) -> "JointLock":
         while self.successor is not None:
@@ -51,8 +50,10 @@ class JointLock:
             older, younger = (mine, theirs) if mine._birth < theirs._birth else (theirs, mine)
             with younger.lock:
                 if younger.successor is None:
-                    younger.edition += 1
-                    younger.successor = older
+                    younger.successor, younger.edition = older, next(_numbers)
+
+    def revise(self) -> None:
+        self.current().edition = next(_numbers)
 
     def renew(self) -> None:
         """Replace the locks after a fork, since the threads that held them are gone."""

@@ -6,6 +6,7 @@ from functools import partial
 from types import CoroutineType
 from typing import Any, Protocol, TypeAlias
 
+from anyretry._admission.abandoned import still_running, when_set
 from anyretry._admission.call import Call, Target
 from anyretry._admission.contract import NO_DELAY, Contract
 from anyretry._admission.faults import faulty
@@ -19,21 +20,17 @@ from anyretry._scopes.scope import cancel_latches, current_level, injections, se
 from anyretry._scopes.token import raise_if_set
 from anyretry._values.callables import Args, Function, Kwargs, name_of
 from anyretry._waiting.clock import DEFAULT
-from anyretry._waiting.latch import Latch
 
 NewCall: TypeAlias = Callable[[Target, Args, Kwargs], Call]
 
 _MOST_TIMINGS = 256
-_STILL_RUNNING = "_anyretry_running"
 
 
 class Part(Protocol):
     """A guard, as a plan sees it."""
 
     _joint: JointLock
-
-    @property
-    def _timings(self) -> dict[str, Timing]: ...
+    _timings: dict[str, Timing]
 
     def _join(self, plan: "Plan") -> None:
         """Add itself to the plan's gates, choosers or timers, or become its racer."""
@@ -68,7 +65,9 @@ class Plan:
 
     def _refresh(self) -> None:
         joint = self._joint.current()
-        edition = joint.edition if joint.successor is None else -1
+        edition = joint.edition
+        if joint.successor is not None:  # It has been handed over just now.
+            edition = -1
         self._prepares = bool(self.choosers) or any(gate._sees_every_call() for gate in self.gates)
         self._judges = self._prepares or self._checks_results
         self._joint, self._edition = joint, edition
@@ -137,20 +136,16 @@ class Plan:
         call.gates = gates = self._prepare(call) if self._prepares else self.gates
         joint = self._joint
         with joint.lock:
-            is_stale = joint.edition != self._edition or joint.successor is not None
-            if not is_stale:
-                now = DEFAULT.now()
-                try:
-                    for gate in gates:
-                        if gate._line is not None or gate.delay(call, now) > NO_DELAY:
-                            return False
-                except Rejected:
-                    return False
-                start(call, now)
-        if is_stale:
-            has_prepared = self._prepares
-            self._refresh()
-            return False if has_prepared else self.admit(call)
+            if joint.edition != self._edition:
+                return False
+            now = DEFAULT.now()
+            try:
+                for gate in gates:
+                    if gate._line is not None or gate.delay(call, now) > NO_DELAY:
+                        return False
+            except Rejected:
+                return False
+            start(call, now)
         if call.deferred:
             call.run_deferred()
         return True
@@ -166,18 +161,13 @@ class Plan:
         return gates
 
     def queue(self, call: Call) -> Waits[None]:
+        if self._joint.edition != self._edition:
+            has_prepared = self._prepares
+            self._refresh()
+            if self._prepares and not has_prepared:
+                call.gates = self._prepare(call)
         timing = self._timing(call, create=seconds_left() < math.inf)
-        waiter = Waiter(call, self.gates, timing)
-        call.cleanups += (partial(waiter.leave, self._joint),)
-        try:
-            yield from waiter.wait(self._joint)
-        except Rejected as error:
-            if not call.is_copy:
-                call.target.emit("rejected", waiter.culprit_name, call.args, error)
-            raise
-        call.run_deferred()
-        if call.waited:
-            call.target.emit("waited", waiter.culprit_name, call.args, delay=call.waited)
+        return Waiter(call, self.gates, self._joint, timing).wait()
 
     def _timing(self, call: Call, *, create: bool = False) -> Timing | None:
         if not create and not self._timings:
@@ -202,8 +192,8 @@ class Plan:
     def raised(self, call: Call, error: BaseException) -> None:
         try:
             gates = call.held
-            if (running := error.__dict__.get(_STILL_RUNNING)) and not running.done.state:
-                call.notes[_STILL_RUNNING] = running.done
+            if done := still_running(error):
+                call.notes[still_running] = done
                 gates = tuple([gate for gate in gates if not gate.holds_place])
             judge_error(call, error)
             self._judge(call, gates)
@@ -254,7 +244,7 @@ class Plan:
 
     def close(self, call: Call) -> None:
         """Let go of all that a call still holds, once any thread that it abandoned has ended."""
-        if (done := call.notes.pop(_STILL_RUNNING, None)) is not None:
+        if (done := call.notes.pop(still_running, None)) is not None:
             when_set(done, partial(self.close, call))
             return
         try:
@@ -269,35 +259,6 @@ class Plan:
             for step in call.cleanups:
                 step()
             call.cleanups = ()
-
-
-class _StillRunning:
-    def __init__(self, done: Latch) -> None:
-        self.done = done
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return bool, ()  # The thread means nothing to another process.
-
-
-def mark_still_running(error: BaseException, done: Latch) -> None:
-    """Tell every gate on this error's way out that its place is in use until `done` is set."""
-    vars(error)[_STILL_RUNNING] = _StillRunning(done)
-
-
-def when_set(latch: Latch, step: Callable[[], object]) -> None:
-    """Run a step once, as soon as a latch is set, in whichever thread finds that it is."""
-    once = [step]
-
-    def run() -> None:
-        try:
-            pending = once.pop()
-        except IndexError:
-            return
-        pending()
-
-    latch.sleepers[run] = None
-    if latch.state:
-        run()
 
 
 def _hidden_coroutine(coroutine: Coroutine[Any, Any, Any], target: Target) -> TypeError:

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Generic, NoReturn, Self, TypeVar, overload
 from weakref import WeakValueDictionary
 
 from anyretry._admission.locks import JointLock
+from anyretry._admission.timing import Timing
 from anyretry._values import checks
 from anyretry._values.callables import Args, Kwargs, name_of
 from anyretry._waiting.clock import DEFAULT, Clock, on_time_change, resolve
@@ -58,12 +59,13 @@ class Stateful:
     _updates: dict[str, Any]
     _made_with: tuple[Args, Kwargs]
     _joint: JointLock
+    _timings: dict[str, Timing]  # Of the callables that it guards.
     _clock: Clock = DEFAULT
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
         self._made_with, self._settings, self._updates = (args, kwargs), {}, {}
-        self._joint = JointLock()
+        self._joint, self._timings = JointLock(), {}
         return self
 
     def __init__(self, **settings: Any) -> None:
@@ -115,7 +117,7 @@ class Stateful:
 
     def _adopt(self, checked: dict[str, Any]) -> None:
         self._settings, self._updates = self._settings | checked, self._updates | checked
-        self._joint.current().edition += 1
+        self._joint.revise()
         self.configure()
 
     def _change(self, step: Callable[[], None]) -> None:

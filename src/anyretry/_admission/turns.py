@@ -4,16 +4,18 @@ import asyncio
 import itertools
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from anyretry._admission.call import Call
-from anyretry._admission.contract import ASK_THE_STORE, NO_DELAY, Contract, is_known
+from anyretry._admission.contract import NO_DELAY, Contract, is_timed
 from anyretry._admission.queues import Group, Lane, Line
 from anyretry._scopes.scope import priority
 from anyretry._waiting.clock import REAL
 from anyretry._waiting.latch import Latch
 
 _OVERDUE = 0.25  # A front waiter that is this late has a blocked event loop, or a closed one.
+# Where to wait, the last for choice. A store is asked last, since what it gives may go stale.
+_FREE, _UNASKED, _FULL, _TAKEN, _TIMED = range(5)
 _arrivals = itertools.count()
 
 
@@ -49,44 +51,62 @@ class Turn:
             self.latch.set()
             self.is_awake = True
 
-    def join(self) -> Lane:
+    def sleep(self, seconds: float, is_timed: bool = False) -> tuple[Latch]:
+        """Get ready to sleep, and give the latch that will end it early."""
+        self.latch = latch = Latch()
+        self.expected = REAL.now() + seconds
+        self.is_awake, self.is_timed = False, is_timed
+        return (latch,)
+
+    def is_head(self) -> bool:
+        return self.lane is not None and self.lane.front() is self
+
+    def leads(self) -> bool:
+        """Tell whether it is the first of what stands in a line: its lane, or its group."""
+        if self.lane is None or not self.is_head():
+            return False
+        return not isinstance(self.lane.queue, Group) or self.lane.queue.front() is self
+
+    def line(self) -> Line | None:
+        return None if self.lane is None else self.lane.line()
+
+    def _join(self) -> Lane:
         gates: tuple[Contract, ...] = self.call.gates
         key = (self.loop, self.rank[0], gates)
-        lines = [_line_of(gate) for gate in gates]
-        lane = lines[-1].lanes.get(key)
-        if lane is None:
-            lane = Lane(key, len(gates))
-            for line in lines:
-                line.lanes[key] = lane
         self._needs = [gate.spacing(self.call) for gate in gates]
+        lane = self.lane = _line_of(gates[-1]).lanes.get(key) or Lane(key, len(gates))
+        for gate in gates:
+            _line_of(gate).lanes[key] = lane
         self._behind = lane.came
         lane.came = [total + need for total, need in zip(lane.came, self._needs, strict=True)]
-        self.lane = lane
         lane.waiters[self] = None
         return lane
 
-    def ahead(self, index: int) -> float:
-        """Give the seconds that those ahead in the lane need of one gate, or somewhat less."""
-        if self.lane is None or self.lane.front() is self:
-            return 0.0
-        return max(self._behind[index] - self.lane.went[index], 0.0)
+    def foresee(self, delays: Mapping[Contract, float]) -> dict[Contract, float]:
+        """Give the waits that are sure to come: a gate's delay, and the needs of those ahead."""
+        waits = {}
+        for index, (gate, seconds) in enumerate(delays.items()):
+            if self.lane is not None and not self.is_head():
+                # Some who went stood behind it, so this may be too little, but never too much.
+                seconds += max(self._behind[index] - self.lane.went[index], 0.0)
+            if is_timed(seconds):
+                waits[gate] = seconds
+        return waits
 
-    def blocker(self, delays: Sequence[float]) -> Contract | None:
+    def blocker(self, delays: Mapping[Contract, float]) -> Contract | None:
         """Choose the one gate to wait at. The others stay free for whoever can use them."""
-        chosen: Contract | None = None
-        highest = (0, 0.0)
-        gates: tuple[Contract, ...] = self.call.gates
-        for gate, delay in zip(gates, delays, strict=True):
-            if NO_DELAY < delay < ASK_THE_STORE:
-                claim = (4, delay)
+        chosen, highest = None, (_FREE, 0.0)
+        for gate, delay in delays.items():
+            if is_timed(delay):
+                claim = (_TIMED, delay)
             elif (line := gate._line) is not None and self._must_yield(line):
-                claim = (3, 0.0)
-            elif not is_known(delay):
-                claim = (2 if delay == math.inf else 1, 0.0)  # What a store gives may go stale.
+                claim = (_TAKEN, 0.0)
+            elif delay > NO_DELAY:
+                claim = (_FULL if delay == math.inf else _UNASKED, 0.0)
             else:
                 continue
-            if gate is self.gate and claim[0] > 1:
-                return self.gate
+            if gate is self.gate and claim[0] != _UNASKED:
+                return gate
             if claim > highest:
                 chosen, highest = gate, claim
         return chosen
@@ -107,9 +127,14 @@ class Turn:
     def kept_from(self, line: Line) -> float:
         """Give the seconds for which somebody better placed keeps its turn in this line."""
         ends = [until for turn, until in line.kept.items() if turn.rank < self.rank]
-        return max(ends) - REAL.now() if ends else 0.0
+        seconds = max(ends) - REAL.now() if ends else 0.0
+        return seconds if seconds > NO_DELAY else 0.0
 
-    def stand_at(self, gate: Contract, lane: Lane) -> None:
+    def stand_at(self, gate: Contract) -> None:
+        """Join the lane of those who are alike, and if at its head, take it to this gate."""
+        lane = self.lane or self._join()
+        if lane.front() is not self:
+            return
         if gate is not self.gate:
             now = REAL.now()
             # Two gates that others keep busy may never be free at once. So a call that is sent back

@@ -110,7 +110,7 @@ class _Race:
         try:
             result = await gated(*call.args, **call.kwargs)
         except BaseException as error:
-            if call.is_copy and not call.started and isinstance(error, Rejected):
+            if call.is_copy and not hasattr(call, "started") and isinstance(error, Rejected):
                 if (policy := call.target.policy) is not None and policy.budget is not None:
                     policy.budget._refund()
             else:

@@ -66,8 +66,8 @@ class PerKey(Guard, Generic[G]):
         *,
         name: str | None = None,
     ) -> None:
-        if isinstance(build, Guard):
-            kind = type(build).__name__
+        if isinstance(build, Guard) or (isinstance(build, type) and getattr(build, "kind", None)):
+            kind = (build if isinstance(build, type) else type(build)).__name__
             raise TypeError(f"build must make a new gate for each key: lambda key: {kind}(...)")
         self._entries: dict[Hashable, _Entry[G]] = {}
         # The keys that have no calls, and since when, the longest at rest first.

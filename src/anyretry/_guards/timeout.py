@@ -9,10 +9,11 @@ from typing import Any, Literal
 
 from typing_extensions import override
 
+from anyretry._admission.abandoned import mark_still_running, when_set
 from anyretry._admission.call import Call, Target
 from anyretry._admission.contract import Contract, title
 from anyretry._admission.guard import Form, Guard
-from anyretry._admission.plan import Plan, mark_still_running, when_set
+from anyretry._admission.plan import Plan
 from anyretry._admission.stateful import Setting
 from anyretry._admission.waits import patience
 from anyretry._errors import AttemptTimeout, BulkheadFull

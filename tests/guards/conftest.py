@@ -1,0 +1,31 @@
+import pytest
+
+from anyretry import retrying
+from tests.support.worlds import WORLDS
+
+
+@pytest.fixture(params=WORLDS)
+def world(request):
+    return WORLDS[request.param]()
+
+
+def listed(guards, **settings):
+    return retrying(guards=guards, **settings)
+
+
+def backwards(guards, **settings):
+    return retrying(guards=guards[::-1], **settings)
+
+
+def stacked(guards, **settings):
+    def decorate(fn):
+        for guard in guards:
+            fn = guard(fn)
+        return retrying(**settings)(fn)
+
+    return decorate
+
+
+@pytest.fixture(params=[listed, backwards, stacked])
+def arrange(request):
+    return request.param
