@@ -9,6 +9,7 @@ from anyretry._admission.outcome import is_judged_result
 from anyretry._admission.plan import Plan
 from anyretry._admission.stateful import Setting
 from anyretry._errors import Rejected
+from anyretry._safety.own import KnowsItsHazards
 from anyretry._safety.responses import aclose_response
 from anyretry._safety.spent import any_argument, is_one_shot
 from anyretry._scopes.scope import cancel_latches, seconds_left
@@ -88,7 +89,10 @@ def _may_add_copy(target: Target, args: Args, kwargs: Kwargs) -> bool:
     if any_set(cancel_latches()) or seconds_left() <= 0:
         return False
     trusted = policy is not None and policy.allow_spent_arguments
-    if not trusted and any_argument(target.fn, args, kwargs, is_one_shot):
+    if issubclass(type(target.fn), KnowsItsHazards):
+        if not target.fn.may_overlap():
+            return False
+    elif not trusted and any_argument(target.fn, args, kwargs, is_one_shot):
         return False
     return policy is None or policy.budget is None or policy.budget._withdraw()
 

@@ -11,6 +11,7 @@ from anyretry._events.event import Event, EventKind
 from anyretry._events.listeners import is_heard, publish
 from anyretry._retry.settings import Settings
 from anyretry._retry.terms import Terms
+from anyretry._safety.own import KnowsItsHazards
 from anyretry._safety.responses import aclose_response, close_response, responses_in
 from anyretry._safety.spent import any_argument, is_one_shot, is_spent
 from anyretry._safety.transactions import leaves_transaction_open
@@ -240,6 +241,8 @@ class Run:
 
     def _hazard(self, outcome: object, error: BaseException | None) -> str | None:
         """Give the first way in which another attempt would duplicate or lose work."""
+        if issubclass(type(self.fn), KnowsItsHazards):
+            return self.fn.hazard(outcome, None if error is None else self._match)  # type: ignore[no-any-return]
         policy = self.policy
         if error is None:
             by_default = policy.retry_on_result is is_transient_response

@@ -9,6 +9,7 @@ from anyretry._safety.looking import by_class
 from anyretry._waiting.runtimes import asyncio_task
 
 _LONGEST_CLOSE = 5.0
+_STANDS_FOR = "_anyretry_response"
 
 # The methods to call, in turn. Of `aclose` and `close`, the one that does not suit the client that
 # made the response raises.
@@ -26,13 +27,22 @@ _closers = by_class(
 )
 
 
+def stand_in(error: BaseException, response: object) -> None:
+    """Note that an error was raised only so that a response is judged as that error would be."""
+    vars(error)[_STANDS_FOR] = response
+
+
+def stood_for(error: BaseException) -> Any:
+    return vars(error).get(_STANDS_FOR)
+
+
 def responses_in(outcome: object) -> list[Any]:
     """List the HTTP responses that a result is, or that an error or its causes hold."""
     if not issubclass(type(outcome), BaseException):
         return [outcome] if _closers(outcome) else []
     found = []
     for link in underlying(outcome):
-        for candidate in link, vars(link).get("response"):
+        for candidate in link, vars(link).get("response", vars(link).get(_STANDS_FOR)):
             if candidate is not None and _closers(candidate):
                 found.append(candidate)
     return found
