@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from anyretry import add_listener
+from anyretry._events.repeats import REPEATS
 from examples import servers
 from tests.support.mariadb import mariadb_server
 from tests.support.processes import need
@@ -24,6 +25,12 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("CI"):
         report.outcome, report.longrepr = "failed", f"CI allows no skips: {report.longrepr}"
     return report
+
+
+@pytest.fixture(autouse=True)
+def no_recent_warnings():
+    """Or a test on real time would have its warning held back for an earlier test's."""
+    REPEATS.forget()
 
 
 @pytest.fixture(params=["sync", "asyncio", "trio"])

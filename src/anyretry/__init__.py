@@ -16,6 +16,7 @@ from anyretry._errors import (
 )
 from anyretry._events.event import Event
 from anyretry._events.listeners import add_listener
+from anyretry._events.log import log_to
 from anyretry._guards.budget import RetryBudget
 from anyretry._retry.decorator import retrying
 from anyretry._retry.policy import Policy
@@ -78,6 +79,7 @@ __all__ = [
     "is_throttled",
     "is_transient",
     "is_transient_response",
+    "log_to",
     "retry_after",
     "retrying",
     "scope",

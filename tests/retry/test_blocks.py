@@ -1,3 +1,5 @@
+import gc
+
 import anyio
 import pytest
 
@@ -96,3 +98,51 @@ def test_a_mixture_that_would_block_the_event_loop_is_refused(loop):
     for mistake, advice in (plain_for, "async for"), (plain_with, "async with"):
         with pytest.raises(TypeError, match=advice):
             loop.run(mistake)
+
+
+@pytest.mark.parametrize("leaving", [KeyboardInterrupt, KeyError])
+def test_an_exception_between_attempts_is_not_taken_for_a_break(runtime, caplog, leaving):
+    interrupt = Script(leaving)
+
+    def block():
+        for attempt in POLICY:
+            with attempt:
+                raise ConnectionError
+            interrupt()
+
+    async def async_block():
+        async for attempt in POLICY:
+            async with attempt:
+                raise ConnectionError
+            interrupt()
+
+    with pytest.raises(leaving):
+        runtime.run(async_block if runtime.is_async else block)
+    gc.collect()
+    assert caplog.records == []
+
+
+@pytest.mark.parametrize("where", ["on_event", "rng", "before_retry"])
+def test_nor_is_an_interrupt_in_the_loops_own_steps(runtime, caplog, where):
+    policy = Policy(base_delay=1e-6, **{where: Script(KeyboardInterrupt)})
+    with pytest.raises(KeyboardInterrupt):
+        Way(runtime, as_block).call(policy, Script(ConnectionError))
+    gc.collect()
+    assert caplog.records == []
+
+
+def test_a_return_after_the_block_is_reported(runtime, caplog):
+    def block():
+        for attempt in POLICY:
+            with attempt:
+                raise ConnectionError
+            return attempt.number
+
+    async def async_block():
+        async for attempt in POLICY:
+            async with attempt:
+                raise ConnectionError
+            return attempt.number
+
+    runtime.run(async_block if runtime.is_async else block)
+    assert "left with a retry pending" in caplog.text

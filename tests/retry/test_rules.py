@@ -19,6 +19,7 @@ from anyretry import (
     Rejected,
     Rule,
     attempt_number,
+    is_safe_to_repeat,
     is_transient,
     retrying,
 )
@@ -226,3 +227,40 @@ def test_a_rule_is_a_value():
 def test_a_mistake_is_refused_at_once(build, error, message):
     with pytest.raises(error, match=message):
         build()
+
+
+def test_an_error_that_a_rule_shuts_out_does_not_open_the_circuit():
+    breaker = CircuitBreaker(min_calls=1)
+    rules = [Rule((KeyError, 503), attempts=1)]
+    policy = Policy(retry_on=Exception, rules=rules, guards=[breaker])
+    for error, state in (KeyError(), "closed"), (HTTPError(503), "open"):
+        breaker.reset()
+        with pytest.raises(type(error)):
+            policy.call(Script(error))
+        assert breaker.state == state
+
+
+@pytest.mark.parametrize(
+    ("members", "calls"),
+    [
+        ([KeyError(), KeyError()], 5),
+        ([KeyError(), IndexError()], 4),
+        ([KeyError(), ConnectionError()], 3),
+        ([ConnectionResetError(), ConnectionError()], 1),
+        ([KeyError(), ValueError()], 1),
+    ],
+)
+def test_a_group_goes_by_its_strictest_member(members, calls):
+    limits = {KeyError: 5, IndexError: 4, ConnectionResetError: 1}
+    work = Script(ExceptionGroup("tasks", members))
+    with pytest.raises(ExceptionGroup):
+        Policy(rules=[Rule(cls, attempts=n) for cls, n in limits.items()]).call(work)
+    assert work.calls == calls
+
+
+@pytest.mark.parametrize(("rules", "is_safe"), [([], True), ([Rule(KeyError)], False)])
+def test_a_failure_after_a_rules_retry_is_not_safe_to_repeat(rules, is_safe):
+    work = Script(KeyError if rules else ConnectionRefusedError, ConnectionRefusedError)
+    with pytest.raises(ConnectionRefusedError) as caught:
+        Policy(retry_on=is_safe_to_repeat, rules=rules).call(work)
+    assert is_safe_to_repeat(caught.value) is is_safe

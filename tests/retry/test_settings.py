@@ -6,12 +6,13 @@ import pickle
 import random
 from datetime import timedelta
 from functools import partial
+from unittest import mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from anyretry import Bulkhead, CancelToken, CircuitBreaker, Policy, RetryBudget
+from anyretry import Bulkhead, CancelToken, CircuitBreaker, Policy, RetryBudget, retrying
 from anyretry.testing import VirtualClock
 from tests.support.processes import script
 from tests.support.ways import Script
@@ -133,26 +134,91 @@ def sleeps(**settings):
         ("full", [0.5, 1, 2, 2.5]),
         ("equal", [0.75, 1.5, 3, 3.75]),
         ("decorrelated", [2, 3.5, 5, 5]),
+        ("3s", [2.5, 3.5, 5, 5]),
+        (0.5, [1.25, 2.25, 4.25, 5]),
+        (timedelta(seconds=1), [1.5, 2.5, 4.5, 5]),
+        ("1", [0.5, 1, 2, 2.5]),
     ],
 )
 def test_jitter_comes_after_the_cap(jitter, expected):
     assert sleeps(attempts=5, base_delay=1, jitter=jitter, rng=lambda: 0.5) == expected
 
 
+@pytest.mark.parametrize(
+    ("jitter", "expected"),
+    [
+        ("none", [3, 3, 4, 8]),
+        ("full", [3, 3, 3.5, 5.5]),
+        ("equal", [3, 3, 3.5, 6]),
+        ("decorrelated", [6, 10.5, 17.25, 27.375]),
+        ("1s", [3.5, 3.5, 4.5, 8.5]),
+    ],
+)
+def test_jitter_draws_above_min_delay(jitter, expected):
+    settings = {"attempts": 5, "base_delay": 1, "min_delay": 3, "max_delay": None}
+    assert sleeps(**settings, jitter=jitter, rng=lambda: 0.5) == expected
+    assert list(Policy(**settings).delays()) == [3, 3, 4, 8]
+
+
+def test_no_cap_leaves_max_hint_as_it_was():
+    policy = Policy(base_delay=100, max_delay=None)
+    assert (list(policy.delays()), policy.max_delay, policy.max_hint) == ([100, 200], None, 60)
+
+
+@pytest.mark.parametrize(
+    "name", ["backoff", "retry_on_result", "delay_hint", "before_retry", "on_event", "rng"]
+)
+def test_a_hook_that_could_not_be_called_is_refused(name):
+    for hook in lambda a, b: 0, lambda *, a: 0, (lambda a: 0) if name == "rng" else lambda: 0:
+        with pytest.raises(TypeError, match=rf"{name} is called as {name}\("):
+            Policy(**{name: hook})
+    for hook in lambda a=0, b=0: 0, lambda *args: 0, print, mock.Mock():
+        assert getattr(Policy(**{name: hook}), name) is hook
+
+
+def test_a_hook_whose_decorator_supplies_an_argument_is_accepted():
+    @mock.patch("os.getcwd")
+    def hook(event, getcwd):
+        heard.append(event.kind)
+
+    heard = []
+    sleeps(attempts=1, on_event=hook)
+    assert heard == ["gave_up"]
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        *[("max_tries", "attempts"), ("stop", "attempts or max_time"), ("wait", "base_delay")],
+        *[("on", "retry_on"), ("timeout", "max_time"), ("before_sleep", "on_event")],
+    ],
+)
+def test_a_peers_name_is_answered_with_ours(theirs, ours):
+    for build in Policy, retrying, Policy().replace:
+        with pytest.raises(TypeError, match=f"called {theirs}; use {ours}"):
+            build(**{theirs: 1})
+
+
 @given(
-    st.lists(st.floats(0, 1e6), min_size=2, max_size=2).map(sorted),
+    st.lists(st.floats(0, 1e6), min_size=3, max_size=3).map(sorted),
     st.floats(1, 1e30),
-    st.sampled_from(["none", "full", "equal", "decorrelated"]),
+    st.sampled_from(["none", "full", "equal", "decorrelated", 1e5]),
     st.integers(),
 )
-def test_no_sleep_passes_max_delay(delays, multiplier, jitter, seed):
-    base, cap = delays
+def test_every_sleep_is_between_min_delay_and_max_delay(delays, multiplier, jitter, seed):
+    floor, base, cap = delays
     rng = random.Random(seed).random
     slept = sleeps(
-        attempts=30, base_delay=base, max_delay=cap, multiplier=multiplier, jitter=jitter, rng=rng
+        attempts=30,
+        min_delay=floor,
+        base_delay=base,
+        max_delay=cap,
+        multiplier=multiplier,
+        jitter=jitter,
+        rng=rng,
     )
     assert len(slept) == 29
-    assert all(0 <= seconds <= cap for seconds in slept)
+    assert all(floor <= seconds <= cap for seconds in slept)
 
 
 @pytest.mark.parametrize("name", ["backoff", "rng"])

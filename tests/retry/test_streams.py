@@ -5,7 +5,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from anyretry import Aborted, Bulkhead, CancelToken, Policy, attempt_number, retrying, time_left
+from anyretry import (
+    Aborted,
+    Bulkhead,
+    CancelToken,
+    CircuitBreaker,
+    Policy,
+    attempt_number,
+    retrying,
+    time_left,
+)
 from anyretry.testing import VirtualClock
 from tests.support.ways import Runtime, Script
 
@@ -254,3 +263,17 @@ def test_a_stream_left_unfinished_is_closed_once_when_its_loop_ends(caplog):
 
     asyncio.run(main())
     assert (len(closed), caplog.records) == (20, [])
+
+
+@pytest.mark.parametrize("error", [ConnectionError, KeyError, KeyboardInterrupt])
+@pytest.mark.parametrize("stacked", [False, True])
+def test_an_error_after_progress_has_nothing_attached(runtime, error, stacked):
+    def rows():
+        yield 1
+        raise error
+
+    breaker, source = CircuitBreaker(), runtime.generator(rows)
+    stream = retrying(breaker(source)) if stacked else retrying(guards=[breaker])(source)
+    with pytest.raises(error) as caught:
+        runtime.drain(stream())
+    assert vars(caught.value) == {}

@@ -6,8 +6,10 @@ from typing import Any, Literal, Protocol, TypeAlias
 from anyretry._classify.matcher import Reason
 from anyretry._events.event import Event, EventKind
 from anyretry._events.listeners import Observer, is_heard, publish
+from anyretry._scopes.retries import since_first_failure
 from anyretry._scopes.scope import attempt_number
 from anyretry._values.callables import Args, Kwargs, instance_of, name_of
+from anyretry._waiting.clock import DEFAULT, Clock
 
 Outcome: TypeAlias = Literal["ok", "error", "throttled", "cut_off", "nothing"]
 Match: TypeAlias = tuple[Reason, Any]  # Why a policy would retry an error, and on what terms.
@@ -32,6 +34,8 @@ class Listing(Protocol):
     def allow_spent_arguments(self) -> bool: ...
     @property
     def retry_on_result(self) -> Callable[[Any], object] | None: ...
+    @property
+    def _clock(self) -> Clock: ...
     def _match(self, error: BaseException, attempt: int) -> Match | None: ...
     def _pause_for(self, outcome: object, match: Match | None, is_unwanted: bool) -> float: ...
 
@@ -55,6 +59,7 @@ class Target:
         kind: EventKind,
         name: str | None,
         args: Args = (),
+        kwargs: Kwargs | None = None,
         error: BaseException | None = None,
         reason: str | None = None,
         delay: float | None = None,
@@ -69,8 +74,11 @@ class Target:
                 error=error,
                 reason=reason,
                 instance=instance_of(self.fn, args),
+                args=args,
+                kwargs={} if kwargs is None else kwargs,
+                elapsed=since_first_failure(),
             )
-            publish(event, on_event)
+            publish(event, on_event, self.policy._clock if self.policy else DEFAULT)
 
 
 class Call:
@@ -89,7 +97,7 @@ class Call:
     error: BaseException | None = None
     """What it raised. This is cleared once the gates have been told."""
 
-    match: Match | None = None  # Set if the policy would retry the error.
+    ruling: Match | None = None  # What the policy makes of the error.
     gates: tuple[Any, ...]
     is_unwanted = False  # The policy would retry the result.
     is_copy = False  # An extra copy of a hedged call, which starts at once or not at all.
@@ -115,6 +123,11 @@ class Call:
         self.held: tuple[Any, ...] = ()  # The gates that have yet to be released.
         self.deferred: tuple[Step, ...] = ()
         self.cleanups: tuple[Step, ...] = ()  # For its very end. They may be run twice.
+
+    @property
+    def match(self) -> Match | None:
+        """The ruling, if it makes the error one that the policy retries."""
+        return None if self.ruling is None or self.ruling[1].is_exclusion else self.ruling
 
     def defer(self, step: Step) -> None:
         """From ``take`` or ``release``, have ``step()`` run as soon as the lock is let go."""

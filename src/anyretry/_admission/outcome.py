@@ -41,7 +41,7 @@ def judge_error(call: Call, error: BaseException) -> None:
     if is_final(error):
         return
     if (policy := call.target.policy) is not None:
-        call.match = policy._match(error, attempt_number())
+        call.ruling = policy._match(error, attempt_number())
         vars(error)[_JUDGED] = call
     parts = list(leaves(error)) if isinstance(error, ExceptionGroup) else [error]
     parts = [part for part in parts if not isinstance(part, Rejected)]
@@ -85,7 +85,7 @@ def _failure(call: Call, outcome: object) -> Outcome:
     if (policy := call.target.policy) is None:
         call.hint = min(retry_after(outcome) or 0.0, LONGEST_PAUSE)
     else:
-        call.hint = policy._pause_for(outcome, call.match, call.is_unwanted)
+        call.hint = policy._pause_for(outcome, call.ruling, call.is_unwanted)
     return "throttled"
 
 

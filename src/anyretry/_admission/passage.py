@@ -38,7 +38,7 @@ class Passage:
         if injections:
             source = faulty_stream(source, self._target)
         for timer in self._plan.timers:
-            source = timer._time_items(source, self._target, self.args)
+            source = timer._time_items(source, self._target, self.args, self.kwargs)
         return source
 
     def progressed(self) -> None:

@@ -56,11 +56,13 @@ class Waiter:
         except Rejected as error:
             self._leave()
             if not call.is_copy:
-                call.target.emit("rejected", self._culprit_name(), call.args, error)
+                call.target.emit("rejected", self._culprit_name(), call.args, call.kwargs, error)
             raise
         call.run_deferred()
         if call.waited:
-            call.target.emit("waited", self._culprit_name(), call.args, delay=call.waited)
+            call.target.emit(
+                "waited", self._culprit_name(), call.args, call.kwargs, delay=call.waited
+            )
 
     def _culprit_name(self) -> str | None:
         return None if self._culprit is None else self._culprit.name

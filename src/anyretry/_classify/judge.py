@@ -69,7 +69,9 @@ def _ended_our_retries(chain: list[BaseException]) -> bool:
     frames = [frame for link in chain for frame in frames_of(link)]
     asking = held_in(frames[:1], "anyretry.Run")  # It has judged its earlier failures itself.
     return any(
-        run.attempt > 1 and run not in asking and run.policy.retry_on is not is_safe_to_repeat
+        run.attempt > 1
+        and run not in asking
+        and (run.policy.retry_on is not is_safe_to_repeat or run.policy.rules)
         for run in held_in((f for f in frames if package_at(f) == "anyretry"), "anyretry.Run")
     )
 

@@ -30,7 +30,7 @@ class Event:
     """For ``"retry"``, the sleep that follows. For ``"waited"``, the time in the queue."""
     waited: float = 0.0
     """The seconds that this call has slept in backoff, before ``delay``."""
-    # These three may hold secrets, so they stay out of the repr.
+    # Whatever may hold a secret stays out of the repr.
     error: BaseException | None = field(default=None, repr=False)
     """The error, if there was one."""
     result: Any = field(default=None, repr=False)
@@ -39,6 +39,12 @@ class Event:
     """Why a call gave up, or a breaker's new state."""
     instance: Any = field(default=None, repr=False)
     """A method's ``self``."""
+    args: tuple[Any, ...] = field(default=(), repr=False, hash=False)
+    """The call's positional arguments, with a decorated method's ``self`` first."""
+    kwargs: dict[str, Any] = field(default_factory=dict, repr=False, hash=False)
+    """Its keyword arguments. In ``before_retry``, a change to them holds for later attempts."""
+    elapsed: float = 0.0
+    """The seconds since the call first failed, sleeps and attempts alike."""
 
 
 def http_status(event: Event) -> int | None:

@@ -1,14 +1,14 @@
 """Delivery of events, to a policy's `on_event`, the listeners and the log."""
 
 from collections.abc import Callable
-from logging import INFO
 from traceback import format_tb
 from typing import TypeAlias
 
 from anyretry._events.event import Event, error_type
-from anyretry._events.log import LEVELS, logger, write
-from anyretry._values import checks
+from anyretry._events.log import level_of, logger, write
 from anyretry._values.callables import name_of
+from anyretry._values.hooks import hook
+from anyretry._waiting.clock import DEFAULT, Clock
 
 Observer: TypeAlias = Callable[[Event], object]
 
@@ -19,7 +19,7 @@ _is_enabled_for = logger.isEnabledFor
 def add_listener(listener: Observer) -> Callable[[], None]:
     """Call ``listener(event)`` for every event in the process. Return a function that stops it."""
     key = object()
-    _listeners[key] = checks.function("listener", listener)
+    _listeners[key] = hook("listener", listener, ["event"])
 
     def remove() -> None:
         _listeners.pop(key, None)
@@ -27,12 +27,12 @@ def add_listener(listener: Observer) -> Callable[[], None]:
     return remove
 
 
-def is_heard(kind: str, reason: str | None) -> bool:
+def is_heard(kind: str, reason: str | None, waited: float = 0.0) -> bool:
     """Tell whether a listener or the log wants an event, which is costly to make for nobody."""
-    return _is_enabled_for(LEVELS.get(reason or kind, INFO)) or bool(_listeners)
+    return _is_enabled_for(level_of(kind, reason, waited)) or bool(_listeners)
 
 
-def publish(event: Event, on_event: Observer | None = None) -> None:
+def publish(event: Event, on_event: Observer | None = None, clock: Clock = DEFAULT) -> None:
     for observer in (on_event, *_listeners.copy().values()):
         if observer is None:
             continue
@@ -47,4 +47,4 @@ def publish(event: Event, on_event: Observer | None = None) -> None:
                 event.kind,
                 "".join(format_tb(error.__traceback__)).rstrip(),
             )
-    write(event)
+    write(event, clock)

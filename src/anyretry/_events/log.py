@@ -1,12 +1,24 @@
 """Events as log records. They carry an error's type and status, never its text."""
 
 import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 from anyretry._events.event import Event, error_type, http_status
+from anyretry._events.repeats import REPEATS
+from anyretry._values import checks
+from anyretry._waiting.clock import Clock
+
+
+class Logger(Protocol):
+    def log(self, level: int, message: str, /, *, extra: Any) -> object: ...
+
 
 logger = logging.getLogger("anyretry")
 
-LEVELS = {  # By reason, or by kind for an event without one. The rest are INFO.
+_LONG_WAIT = 10.0  # A call that has slept for longer looks hung to whoever waits for it.
+_LEVELS = {  # By reason, or by kind for an event without one. The rest are INFO.
     "permanent": logging.DEBUG,
     "rejected": logging.DEBUG,
     "waited": logging.DEBUG,
@@ -48,9 +60,47 @@ _ADVICE: dict[str | None, str] = {
 }
 
 
-def write(event: Event) -> None:
-    level = LEVELS.get(event.reason or event.kind, logging.INFO)
-    if not logger.isEnabledFor(level):
+def level_of(kind: str, reason: str | None, waited: float) -> int:
+    if waited > _LONG_WAIT and kind != "recovered":
+        return logging.WARNING
+    return _LEVELS.get(reason or kind, logging.INFO)
+
+
+def write(event: Event, clock: Clock) -> None:
+    level = level_of(event.kind, event.reason, event.waited)
+    held_back: int | None = 0
+    if level == logging.WARNING and logger.isEnabledFor(level):
+        held_back = REPEATS.admit((event.name, event.reason), clock)
+    _write(logger, logging.INFO if held_back is None else level, event, held_back or 0)
+
+
+def log_to(logger: Logger, level: int | str = logging.WARNING) -> Callable[[Event], None]:
+    """Make an ``on_event`` that writes every retry and every giving up to a logger of your own.
+
+    :param logger: A ``logging.Logger``, or anything with the same ``log`` method.
+    :param level: A number, or a name such as ``"info"``.
+    """
+    if not callable(getattr(logger, "log", None)):
+        got = type(logger).__name__
+        raise TypeError(f"log_to takes a logger, such as logging.getLogger(__name__), not {got}")
+    if isinstance(level, str):
+        levels = {name.lower(): number for name, number in logging.getLevelNamesMapping().items()}
+        level = levels[checks.choice("level", level, levels)]
+    return LogTo(logger, checks.count("level", level, least=0))
+
+
+@dataclass(frozen=True)
+class LogTo:
+    logger: Logger
+    level: int
+
+    def __call__(self, event: Event) -> None:
+        if event.kind in ("retry", "gave_up"):
+            _write(self.logger, self.level, event)
+
+
+def _write(logger: Logger, level: int, event: Event, held_back: int = 0) -> None:
+    if isinstance(logger, logging.Logger) and not logger.isEnabledFor(level):
         return
     error = None if event.error is None else error_type(event.error)
     status = http_status(event)
@@ -62,17 +112,20 @@ def write(event: Event) -> None:
         "attempt": event.attempt,
         "delay": event.delay,
         "waited": event.waited,
+        "elapsed": event.elapsed,
         "reason": event.reason,
         "error_type": error,
         "status": status,
+        "held_back": held_back,
     }
-    logger.log(
-        level,
-        "%s: %s",
-        printable(event.name),
-        _MESSAGES[event.kind].format(outcome=outcome, **fields) + _ADVICE.get(event.reason, ""),
-        extra={f"retry_{key}": value for key, value in fields.items()},
-    )
+    text = _MESSAGES[event.kind].format(outcome=outcome, **fields)
+    if event.waited > _LONG_WAIT:
+        text += f", having slept {event.waited:.0f} s"
+    text += _ADVICE.get(event.reason, "")
+    if held_back:
+        text += f" ({held_back} more like this since the last warning)"
+    extra = {f"retry_{key}": value for key, value in fields.items()}
+    logger.log(level, f"{printable(event.name)}: {text}", extra=extra)
 
 
 def printable(name: str) -> str:

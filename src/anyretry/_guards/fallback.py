@@ -12,7 +12,16 @@ from anyretry._classify.matcher import Conditions, Matcher
 from anyretry._errors import Rejected, is_final, unawaited
 from anyretry._scopes.scope import attempt_number, injections
 from anyretry._values import checks
-from anyretry._values.callables import STREAMS, Args, Function, Kind, innermost, kind_of, name_of
+from anyretry._values.callables import (
+    STREAMS,
+    Args,
+    Function,
+    Kind,
+    Kwargs,
+    innermost,
+    kind_of,
+    name_of,
+)
 from anyretry._waiting.runtimes import hides_cancellation
 from anyretry._wrapping.wrapper import decorate
 
@@ -46,11 +55,11 @@ def _with_fallback(
         raise TypeError(cannot_await)
     target = Target(fn, kind is Kind.ASYNC)
 
-    def handles(error: Exception, args: Args, is_async: bool) -> bool:
+    def handles(error: Exception, args: Args, kwargs: Kwargs, is_async: bool) -> bool:
         if is_final(error) or (is_async and hides_cancellation(error)):
             return False
         if matches := on.matches(error, attempt_number()):
-            target.emit("fallback", None, args, error)
+            target.emit("fallback", None, args, kwargs, error)
         return matches
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -58,7 +67,7 @@ def _with_fallback(
         try:
             result = attempt(*args, **kwargs) if kwargs else attempt(*args)
         except Exception as error:
-            if not handles(error, args, False):
+            if not handles(error, args, kwargs, False):
                 raise
             if type(result := handler(error, *args, **kwargs)) is CoroutineType:
                 raise unawaited(result, cannot_await) from error
@@ -71,7 +80,7 @@ def _with_fallback(
         try:
             return await (attempt(*args, **kwargs) if kwargs else attempt(*args))
         except Exception as error:
-            if not handles(error, args, True):
+            if not handles(error, args, kwargs, True):
                 raise
             result = handler(error, *args, **kwargs)
             return await result if inspect.isawaitable(result) else result

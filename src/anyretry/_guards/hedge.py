@@ -69,7 +69,7 @@ class Hedge(Guard):
                             break
                         copy = Call(target, args, kwargs)
                         copy.is_copy = True
-                        copy.defer(partial(target.emit, "hedge", self.name, args))
+                        copy.defer(partial(target.emit, "hedge", self.name, args, kwargs))
                         start(race.entrant(copy))
                     await _until(race.over)
                 return race.winner()

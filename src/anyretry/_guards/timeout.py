@@ -91,8 +91,8 @@ class Timeout(Guard):
         self._check_mode(target)
         return timed
 
-    def _time_items(self, source: Any, target: Target, args: Args) -> Any:
-        return _TimedItems(self, target, args, source)
+    def _time_items(self, source: Any, target: Target, args: Args, kwargs: Kwargs) -> Any:
+        return _TimedItems(self, target, args, kwargs, source)
 
     def _check_mode(self, target: Target) -> None:
         if self.sync is None:
@@ -107,7 +107,7 @@ class Timeout(Guard):
             seconds = patience(limit)
             level = Level(deadline=deadline_in(limit, REAL))
             try:
-                timed_out = partial(self._timed_out, seconds, seconds < limit, target, args)
+                timed_out = partial(self._timed_out, seconds, seconds < limit, target, args, kwargs)
                 return await within(seconds, attempt(*args, **kwargs), timed_out)
             finally:
                 level.close()
@@ -130,7 +130,7 @@ class Timeout(Guard):
         try:
             sleep(seconds, (done,))
             if not done.state:
-                raise self._timed_out(seconds, seconds < limit, target, args, job.stack())
+                raise self._timed_out(seconds, seconds < limit, target, args, kwargs, job.stack())
         except BaseException as error:  # Which may come from a signal handler too.
             self._abandoned.add(done)
             when_set(done, partial(self._abandoned.discard, done))
@@ -146,7 +146,13 @@ class Timeout(Guard):
             )
 
     def _timed_out(
-        self, seconds: float, by_deadline: bool, target: Target, args: Args, stack: object = None
+        self,
+        seconds: float,
+        by_deadline: bool,
+        target: Target,
+        args: Args,
+        kwargs: Kwargs,
+        stack: object = None,
     ) -> AttemptTimeout:
         when = "at the deadline, after" if by_deadline else "after"
         error = AttemptTimeout(
@@ -155,7 +161,7 @@ class Timeout(Guard):
         error.by_deadline, error.still_running = by_deadline, stack is not None
         if stack is not None:
             vars(error)["_frames"] = stack
-        target.emit("timeout", self.name, args, error)
+        target.emit("timeout", self.name, args, kwargs, error)
         return error
 
 
@@ -176,9 +182,15 @@ class _TimedItems:
     """An async generator, each of whose steps is timed. The consumer's time between them is not."""
 
     def __init__(
-        self, timeout: Timeout, target: Target, args: Args, source: AsyncGenerator[Any, Any]
+        self,
+        timeout: Timeout,
+        target: Target,
+        args: Args,
+        kwargs: Kwargs,
+        source: AsyncGenerator[Any, Any],
     ) -> None:
-        self._timeout, self._target, self._args, self._source = timeout, target, args, source
+        self._timeout, self._target, self._source = timeout, target, source
+        self._args, self._kwargs = args, kwargs
         self.aclose = source.aclose
 
     def __anext__(self) -> Awaitable[Any]:
@@ -191,8 +203,8 @@ class _TimedItems:
         return self._timed(self._source.athrow(error))
 
     def _timed(self, step: Awaitable[Any]) -> Awaitable[Any]:
-        timed = self._timeout._cancelling(lambda *args: step, self._target)
-        return timed(*self._args)  # type: ignore[no-any-return]
+        timed = self._timeout._cancelling(lambda *args, **kwargs: step, self._target)
+        return timed(*self._args, **self._kwargs)  # type: ignore[no-any-return]
 
 
 class _Job:

@@ -1,7 +1,9 @@
 """Retrying a block: `for attempt in policy: with attempt: ...`."""
 
+import sys
 from contextlib import AsyncExitStack, ExitStack
-from types import CodeType, TracebackType
+from opcode import opname
+from types import CodeType, FrameType, TracebackType
 from typing import Self
 
 from anyretry._admission.call import Target
@@ -169,9 +171,18 @@ class Attempts:
         last = self._last
         if last is not None and last._error_type is not None and self._run.delay is not None:
             self._run.close()
+            if _is_raising(sys._getframe().f_back, self._run.fn):
+                return  # The caller gets that exception, so nothing looks like a success.
             logger.error(
                 "%s: the loop was left with a retry pending, so a %s was dropped; "
                 "move the `break` or `return` inside `with attempt`",
                 printable(self._run.policy.name or name_of(self._run.fn)),
                 last._error_type.__qualname__,
             )
+
+
+def _is_raising(frame: FrameType | None, place: CodeType) -> bool:
+    """Tell whether an exception is taking a frame out of its loop. `break` and `return` pop it."""
+    if frame is None or frame.f_code is not place:
+        return False
+    return opname[place.co_code[frame.f_lasti]] not in ("POP_TOP", "POP_ITER")

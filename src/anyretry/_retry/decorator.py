@@ -9,8 +9,8 @@ from anyretry._retry.policy import Policy
 from anyretry._retry.rules import Rule
 from anyretry._retry.settings import Options, checked
 from anyretry._retry.streams import Resume
-from anyretry._values import checks
 from anyretry._values.callables import Args, Function, name_of
+from anyretry._values.hooks import hook
 from anyretry._wrapping.wrapper import Build, decorate
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -50,7 +50,7 @@ def retrying(
         _refuse_mistakes(policy)
         return retrying(policy_from=policy_from, resume=resume, **settings)(policy)
     if resume is not None:
-        checks.function("resume", resume)
+        hook("resume", resume, ["last_item"])
 
     build: Build
     if policy_from is None:
@@ -61,7 +61,7 @@ def retrying(
         # Find a bad setting now. Only the instance's policy knows whether the delays agree.
         Policy(**{"max_delay": None, **settings})  # type: ignore[arg-type]
         build = partial(
-            _per_call, checks.function("policy_from", policy_from), checked(settings), resume
+            _per_call, hook("policy_from", policy_from, ["self"]), checked(settings), resume
         )
     else:
         raise TypeError("give @retrying a policy or policy_from, not both")

@@ -1,5 +1,6 @@
 """The table of a policy's settings: each one's default, its check, and how to read it as text."""
 
+import logging
 from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
@@ -37,6 +38,12 @@ def _optional(check: Check) -> Check:
 
 def _hook(*takes: str, may_be_async: bool = False) -> Check:
     return _optional(partial(hook, takes=takes, may_be_async=may_be_async))
+
+
+def _observer(name: str, value: Any) -> Any:
+    if isinstance(value, logging.Logger | logging.LoggerAdapter):
+        raise TypeError(f"{name} takes a function; write {name}=log_to(logger)")
+    return hook(name, value, ["event"])
 
 
 def _multiplier(name: str, value: Any) -> float:
@@ -102,7 +109,7 @@ FIELDS = {
     "cancel": Field(None, partial(checks.instance, cls=CancelToken, example="CancelToken()")),
     "max_time": Field(None, checks.time_limit, parsing.time_limit),
     "before_retry": Field(None, _hook("event", may_be_async=True)),
-    "on_event": Field(None, _hook("event")),
+    "on_event": Field(None, _optional(_observer)),
     "idempotent": Field(False, checks.switch, parsing.switch),
     "allow_spent_arguments": Field(False, checks.switch, parsing.switch),
     "budget": Field(None, partial(checks.instance, cls=RetryBudget, example="RetryBudget()")),

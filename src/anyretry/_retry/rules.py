@@ -53,9 +53,11 @@ class Rule:
 
     def _terms_under(self, policy: Mapping[str, Any]) -> Terms:
         try:
-            return Terms(self._matcher, self._given, policy)
+            terms = Terms(self._matcher, self._given, policy)
         except ValueError as error:
             raise ValueError(f"in {self!r}, with the policy's other settings: {error}") from None
+        terms.is_exclusion = self._given.get("attempts") == 1
+        return terms
 
     def __setattr__(self, name: str, value: NoReturn) -> None:
         raise FrozenInstanceError("a Rule is frozen; build a new one")

@@ -1,5 +1,6 @@
 """A policy's settings as type checkers see them, and what is worked out from them."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack
@@ -10,7 +11,7 @@ from anyretry._admission.outcome import is_judged_result
 from anyretry._admission.plan import Plan
 from anyretry._admission.stateful import show
 from anyretry._classify.matcher import Conditions, Matcher
-from anyretry._errors import CircuitOpen
+from anyretry._errors import CircuitOpen, leaves
 from anyretry._events.listeners import Observer
 from anyretry._guards.budget import RetryBudget
 from anyretry._retry.fields import DEFAULTS, Jitter, check_setting
@@ -119,6 +120,11 @@ class Settings:
     def _match(self, error: BaseException, attempt: int) -> Match | None:
         """Tell why an error is retryable and on what terms, or give None if it is not."""
         for terms in self._all_terms:
+            if self.rules and terms is self._terms and isinstance(error, ExceptionGroup):
+                # Its members may each fall under a different rule.
+                matches = [self._match(leaf, attempt) for leaf in leaves(error)]
+                if None not in matches:
+                    return _strictest([match for match in matches if match])
             if reason := terms.on.reason(error, attempt):
                 return reason, terms
         return None
@@ -132,7 +138,9 @@ class Settings:
 
     def _pause_for(self, outcome: object, match: Match | None, is_unwanted: bool) -> float:
         terms: Terms = match[1] if match else self._terms
-        return terms.pause_for(outcome, is_unwanted or match is not None)
+        return terms.pause_for(
+            outcome, is_unwanted or (match is not None and not terms.is_exclusion)
+        )
 
     def __repr__(self) -> str:
         given = (f"{name}={show(value)}" for name, value in self._given.items())
@@ -144,6 +152,12 @@ class Settings:
 
 def checked(settings: Options) -> dict[str, Any]:
     return {name: check_setting(name, value) for name, value in settings.items()}
+
+
+def _strictest(matches: list[Match]) -> Match:
+    """Give the terms with the fewest attempts. The user's word counts only if it covers all."""
+    terms = min((terms for _, terms in matches), key=lambda terms: terms.attempts or math.inf)
+    return "transient" if any(reason == "transient" for reason, _ in matches) else "user", terms
 
 
 def _rules(value: object) -> tuple[Rule, ...]:

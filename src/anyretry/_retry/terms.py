@@ -19,6 +19,8 @@ from anyretry._waiting.sleeping import FOREVER
 class Terms:
     """What governs the errors that `on` matches: a rule's settings, or else the policy's own."""
 
+    is_exclusion = False  # Of a rule that is there to keep its errors from being retried.
+
     def __init__(self, on: Matcher, own: Mapping[str, Any], inherited: Mapping[str, Any]) -> None:
         given = {**inherited, **own}
         values = DEFAULTS | given

@@ -145,4 +145,4 @@ class LocalCircuit:
         if call is None:  # Not caused by a call, so only the breaker's own name can label it.
             publish(Event("state_change", self._name or "CircuitBreaker", reason=state))
         else:
-            call.target.emit("state_change", self._name, reason=state)
+            call.target.emit("state_change", self._name, call.args, call.kwargs, reason=state)
