@@ -25,6 +25,8 @@ from anyretry._scopes.scope import attempt_number, scope, time_left
 from anyretry._scopes.token import CancelToken
 
 if TYPE_CHECKING:
+    from anyretry._guards.adaptive_bulkhead.gate import AdaptiveBulkhead
+    from anyretry._guards.adaptive_rate.gate import AdaptiveRate
     from anyretry._guards.breaker.gate import CircuitBreaker
     from anyretry._guards.bulkhead import Bulkhead
     from anyretry._guards.fallback import fallback
@@ -34,6 +36,8 @@ if TYPE_CHECKING:
     from anyretry._guards.timeout import Timeout
 else:
     _GUARDS = {
+        "AdaptiveBulkhead": "adaptive_bulkhead.gate",
+        "AdaptiveRate": "adaptive_rate.gate",
         "Bulkhead": "bulkhead",
         "CircuitBreaker": "breaker.gate",
         "Hedge": "hedge",
@@ -56,6 +60,8 @@ else:
 
 __all__ = [
     "Aborted",
+    "AdaptiveBulkhead",
+    "AdaptiveRate",
     "AttemptTimeout",
     "Bulkhead",
     "BulkheadFull",

@@ -1,0 +1,1 @@
+"""A bulkhead that finds the backend's capacity."""

@@ -1,0 +1,1 @@
+"""A rate limit that finds the backend's quota."""
