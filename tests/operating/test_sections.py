@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 
 import anyretry
 from anyretry import (
+    AdaptiveBulkhead,
+    AdaptiveRate,
     Bulkhead,
     CircuitBreaker,
     CircuitOpen,
@@ -37,6 +39,8 @@ EVERYTHING = {
     Bulkhead: {"limit": 8, "max_wait": 0.25},
     Timeout: {"seconds": 2, "sync": "abandon", "max_abandoned": 3},
     Hedge: {"after": 0.1, "extra": 2},
+    AdaptiveRate: {"max_wait": 3},
+    AdaptiveBulkhead: {"min_limit": 2, "max_limit": 20, "max_wait": 3},
     RetryBudget: {"ratio": 0.1, "min_per_second": 1, "window": 20},
 }
 
@@ -190,6 +194,9 @@ def test_two_like_defaults_are_an_error_only_for_their_own_section(from_env):
         ("BULKHEAD_MAX_WAIT=1s", "needs bulkhead_limit"),
         ("BULKHEAD=1", "a switch or a number"),
         ("BULKHEAD_LIMIT=0", "1 or more"),
+        ("ADAPTIVE_RATE=50", "true, false or a table"),
+        ("ADAPTIVE_BULKHEAD_LIMIT=5", "did you mean m.._limit"),
+        ("ADAPTIVE_BULKHEAD_MIN_LIMIT=5000", "max_limit"),
         ("RATE_LIMIT=1,000", "a number"),
         ("RATE_LIMIT=5/fortnight", "such as 250ms"),
         ("RATE_LIMIT_RATE=nan", "a number"),

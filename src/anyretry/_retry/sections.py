@@ -135,6 +135,8 @@ SECTIONS = {
         "bulkhead": "Bulkhead",
         "timeout": "Timeout",
         "hedge": "Hedge",
+        "adaptive_rate": "AdaptiveRate",
+        "adaptive_bulkhead": "AdaptiveBulkhead",
         "budget": "RetryBudget",
     }.items()
 }
