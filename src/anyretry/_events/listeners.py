@@ -1,11 +1,12 @@
 """Delivery of events, to a policy's `on_event`, the listeners and the log."""
 
 from collections.abc import Callable
+from logging import INFO
 from traceback import format_tb
 from typing import TypeAlias
 
 from anyretry._events.event import Event, error_type
-from anyretry._events.log import level_of, logger, write
+from anyretry._events.log import LEVELS, LONG_WAIT, logger, write
 from anyretry._values.callables import name_of
 from anyretry._values.hooks import hook
 from anyretry._waiting.clock import DEFAULT, Clock
@@ -29,7 +30,9 @@ def add_listener(listener: Observer) -> Callable[[], None]:
 
 def is_heard(kind: str, reason: str | None, waited: float = 0.0) -> bool:
     """Tell whether a listener or the log wants an event, which is costly to make for nobody."""
-    return _is_enabled_for(level_of(kind, reason, waited)) or bool(_listeners)
+    if _listeners or waited > LONG_WAIT:
+        return True
+    return _is_enabled_for(LEVELS.get(reason or kind, INFO))
 
 
 def publish(event: Event, on_event: Observer | None = None, clock: Clock = DEFAULT) -> None:

@@ -17,8 +17,8 @@ class Logger(Protocol):
 
 logger = logging.getLogger("anyretry")
 
-_LONG_WAIT = 10.0  # A call that has slept for longer looks hung to whoever waits for it.
-_LEVELS = {  # By reason, or by kind for an event without one. The rest are INFO.
+LONG_WAIT = 10.0  # A call that has slept for longer looks hung to whoever waits for it.
+LEVELS = {  # By reason, or by kind for an event without one. The rest are INFO.
     "permanent": logging.DEBUG,
     "rejected": logging.DEBUG,
     "waited": logging.DEBUG,
@@ -60,14 +60,10 @@ _ADVICE: dict[str | None, str] = {
 }
 
 
-def level_of(kind: str, reason: str | None, waited: float) -> int:
-    if waited > _LONG_WAIT and kind != "recovered":
-        return logging.WARNING
-    return _LEVELS.get(reason or kind, logging.INFO)
-
-
 def write(event: Event, clock: Clock) -> None:
-    level = level_of(event.kind, event.reason, event.waited)
+    level = LEVELS.get(event.reason or event.kind, logging.INFO)
+    if event.waited > LONG_WAIT and event.kind != "recovered":
+        level = logging.WARNING
     held_back: int | None = 0
     if level == logging.WARNING and logger.isEnabledFor(level):
         held_back = REPEATS.admit((event.name, event.reason), clock)
@@ -119,7 +115,7 @@ def _write(logger: Logger, level: int, event: Event, held_back: int = 0) -> None
         "held_back": held_back,
     }
     text = _MESSAGES[event.kind].format(outcome=outcome, **fields)
-    if event.waited > _LONG_WAIT:
+    if event.waited > LONG_WAIT:
         text += f", having slept {event.waited:.0f} s"
     text += _ADVICE.get(event.reason, "")
     if held_back:

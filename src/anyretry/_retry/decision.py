@@ -1,6 +1,6 @@
 """Whether a retryable outcome gets another attempt, and when. Nothing here waits."""
 
-from anyretry._classify.http import is_transient_response
+from anyretry._classify.http import is_transient_response, retry_after
 from anyretry._errors import AttemptTimeout
 from anyretry._retry.record import Record
 from anyretry._safety.own import KnowsItsHazards
@@ -11,8 +11,13 @@ from anyretry._scopes import scope
 from anyretry._waiting.latch import any_set
 
 
-def objection(call: Record, outcome: object, error: BaseException | None) -> str | None:
-    """Give the first reason not to retry. If there is none, pay for the retry and set `delay`."""
+def objection(
+    call: Record, outcome: object, error: BaseException | None, is_simple: bool
+) -> str | None:
+    """Give the first reason not to retry. If there is none, pay for the retry and set `delay`.
+
+    A simple error holds no response or hint, and comes from no client or driver.
+    """
     policy, terms = call.policy, call.terms
     failures, backoff = call.tallies.get(terms, (0, 0.0))
     failures += 1
@@ -24,7 +29,8 @@ def objection(call: Record, outcome: object, error: BaseException | None) -> str
     if call.cancels and any_set(call.cancels):
         return "cancelled"
 
-    if (hint := terms.hint_in(outcome)) > terms.longest_hint:
+    hint = 0.0 if is_simple and policy.delay_hint is retry_after else terms.hint_in(outcome)
+    if hint > terms.longest_hint:
         return "hint_too_long"
     backoff = terms.jittered(failures, backoff)
     call.tallies[terms] = failures, backoff
@@ -37,7 +43,7 @@ def objection(call: Record, outcome: object, error: BaseException | None) -> str
     if open_for > delay:
         return "circuit_open"
 
-    if hazard := _hazard(call, outcome, error):
+    if hazard := _hazard(call, outcome, error, is_simple):
         return hazard
     if allowances and not scope.spend_retry(allowances):
         return "exhausted"  # Another call took the last one meanwhile.
@@ -48,23 +54,26 @@ def objection(call: Record, outcome: object, error: BaseException | None) -> str
     return None
 
 
-def _hazard(call: Record, outcome: object, error: BaseException | None) -> str | None:
+def _hazard(
+    call: Record, outcome: object, error: BaseException | None, is_simple: bool
+) -> str | None:
     """Give the first way in which another attempt would duplicate or lose work."""
     if issubclass(type(call.fn), KnowsItsHazards):
         return call.fn.hazard(outcome, None if error is None else call.match)  # type: ignore[no-any-return]
     policy = call.policy
-    if error is None:
-        by_default = policy.retry_on_result is is_transient_response
-    else:
-        by_default = call.match == "transient"  # Any other yes is the user's own decision.
-    if by_default and not call.idempotent and may_have_applied(outcome):
-        return "may_have_applied"
-    if (
-        error is not None
-        and call.terms.before_retry is None  # Which may roll back.
-        and leaves_transaction_open(error, call.fn, call.args, call.kwargs)
-    ):
-        return "open_transaction"
+    if not is_simple:
+        if error is None:
+            by_default = policy.retry_on_result is is_transient_response
+        else:
+            by_default = call.match == "transient"  # Any other yes is the user's own decision.
+        if by_default and not call.idempotent and may_have_applied(outcome):
+            return "may_have_applied"
+        if (
+            error is not None
+            and call.terms.before_retry is None  # Which may roll back.
+            and leaves_transaction_open(error, call.fn, call.args, call.kwargs)
+        ):
+            return "open_transaction"
     if not policy.allow_spent_arguments:
         # An abandoned attempt may yet read an argument that is still whole.
         abandoned = type(error) is AttemptTimeout and error.still_running

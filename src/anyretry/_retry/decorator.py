@@ -96,6 +96,6 @@ def _per_call(
         policy = policy_from(args[0])
         if not isinstance(policy, Policy):
             raise TypeError(f"policy_from must return a Policy, not a {type(policy).__name__}")
-        return policy._with(settings) if settings else policy
+        return policy._variant(settings) if settings else policy
 
     return apply_chosen(choose, fn, resume)

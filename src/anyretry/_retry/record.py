@@ -8,22 +8,18 @@ from anyretry._events.event import Event, EventKind
 from anyretry._events.listeners import is_heard, publish
 from anyretry._retry.settings import Settings
 from anyretry._retry.terms import Terms
-from anyretry._scopes.scope import cancel_latches
+from anyretry._scopes.scope import Level, cancel_latches
 from anyretry._values.callables import Args, Kwargs, instance_of, name_of
 from anyretry._waiting.clock import Deadline, deadline_in
 from anyretry._waiting.latch import Latch
 
 
 class Record:
-    # What a call begins with. Few calls change them all, so they are not set on each one.
-    attempt = 1
-    waited = 0.0
-    delay: float | None = None  # The sleep before the next attempt, if one is planned.
-    cancels: tuple[Latch, ...] = ()  # What ends that sleep early.
-    deadline: Deadline | None = None
-    failed_at: float | None = None  # When the call first failed.
-    match: Reason | None = None  # Why the last error was retryable.
-    gates: tuple[Contract, ...] = ()  # Those that the last attempt went through.
+    __slots__ = (
+        *("args", "attempt", "cancel_requests", "cancels", "deadline", "delay", "dropped"),
+        *("failed_at", "fn", "gates", "idempotent", "is_async", "is_over", "kwargs", "level"),
+        *("match", "policy", "repair_for", "tallies", "terms", "waited"),
+    )
 
     def __init__(
         self, policy: Settings, fn: Any, args: Args, kwargs: Kwargs, is_async: bool
@@ -34,19 +30,35 @@ class Record:
         self.kwargs = kwargs
         self.is_async = is_async
         self.idempotent = policy.idempotent
-        self.terms = policy._terms  # Those that govern the last failure.
-        self.tallies: dict[Terms, tuple[int, float]] = {}  # Failures, and the latest backoff.
+        self.deadline: Deadline | None = None
         if policy.max_time is not None:
-            self._set_deadline(policy.max_time)
+            self.deadline = deadline_in(policy.max_time, policy._clock, in_loop=is_async)
+
+        # The running attempt
+        self.attempt = 1
+        self.level: Level | None = None
+        self.cancel_requests = 0  # How many the task was known to have before it.
+
+        # The failures so far
+        self.failed_at: float | None = None  # When the first came.
+        self.waited = 0.0
+        self.tallies: dict[Terms, tuple[int, float]] = {}  # How many, and the latest backoff.
+        self.match: Reason | None = None  # Why the last error was retryable.
+        self.terms = policy._terms  # Those that govern the last failure.
+        self.gates: tuple[Contract, ...] = ()  # Those that it went through.
+
+        # The sleep before the next attempt
+        self.delay: float | None = None  # Its length, if one is planned.
+        self.cancels: tuple[Latch, ...] = ()  # What ends it early.
+        self.dropped: list[Any] | None = None  # HTTP responses to close before it.
+        self.is_over = False  # Cancelled, with only those left to close.
+        self.repair_for: Event | None = None  # All that holds an error through it.
 
     def restart(self) -> None:
         """Forget the failures so far, as a stream does that has made progress."""
         self.attempt, self.waited, self.failed_at, self.tallies = 1, 0.0, None, {}
-        if self.policy.max_time is not None:
-            self._set_deadline(self.policy.max_time)
-
-    def _set_deadline(self, seconds: float) -> None:
-        self.deadline = deadline_in(seconds, self.policy._clock, in_loop=self.is_async)
+        if (seconds := self.policy.max_time) is not None:
+            self.deadline = deadline_in(seconds, self.policy._clock, in_loop=self.is_async)
 
     def cancel_latches(self) -> tuple[Latch, ...]:
         own = self.policy.cancel

@@ -5,10 +5,11 @@ from typing import Any
 
 from anyretry._admission.outcome import is_judged_result, judged_call
 from anyretry._errors import Rejected, is_final, unawaited
-from anyretry._events.event import Event
 from anyretry._retry.decision import objection
 from anyretry._retry.record import Record
+from anyretry._safety.failures import is_unrelated
 from anyretry._safety.responses import aclose_response, close_response, responses_in
+from anyretry._safety.writes import SENDERS
 from anyretry._scopes.retries import Retry
 from anyretry._scopes.scope import Level, current_level
 from anyretry._scopes.token import raise_if_set
@@ -21,25 +22,21 @@ CANNOT_AWAIT_HOOK = "before_retry is async, so the call must be too: use `async 
 class Run(Record):
     """A driver calls `begin`, makes an attempt, reports it, and sleeps if told to go on."""
 
-    repair_for: Event | None = None  # All that holds an error through the sleep.
-    cancel_requests = 0  # How many the task was known to have before this attempt.
-    _level: Level | None = None
-    _dropped: list[Any] | None = None  # HTTP responses to close before the sleep.
-    _is_over = False  # Cancelled, with only those left to close.
+    __slots__ = ()
 
     def sleep(self) -> Any:
         """Sleep for `delay`, or until a token is cancelled. In an async run, await the result."""
         clock = self.policy._clock
-        if self._dropped and self.is_async:
+        if self.dropped and self.is_async:
             return self._close_and_sleep()
-        while self._dropped:
-            close_response(self._dropped.pop())
+        while self.dropped:
+            close_response(self.dropped.pop())
         return (clock.asleep if self.is_async else clock.sleep)(self.delay or 0.0, self.cancels)
 
     async def _close_and_sleep(self) -> None:
-        while self._dropped:
-            await aclose_response(self._dropped.pop())
-        if self._is_over:
+        while self.dropped:
+            await aclose_response(self.dropped.pop())
+        if self.is_over:
             raise_if_set(self.cancels)
         await self.sleep()
 
@@ -56,10 +53,10 @@ class Run(Record):
         elif cancel or current_level().cancels:
             raise_if_set(self.cancel_latches())
         if self.failed_at is not None:
-            self._level = level = Retry(self.attempt, cancel, self.deadline)
+            self.level = level = Retry(self.attempt, cancel, self.deadline)
             level.clock, level.failed_at = self.policy._clock, self.failed_at
         elif cancel or self.deadline or current_level().alarms:
-            self._level = Level(1, cancel, self.deadline)
+            self.level = Level(1, cancel, self.deadline)
 
     def repair(self) -> None:
         if self.repair_for is not None and inspect.iscoroutine(pending := self._call_hook()):
@@ -75,13 +72,13 @@ class Run(Record):
 
     def end(self) -> None:
         """Leave the running attempt's level, if there is one."""
-        if self._level is not None:
-            self._level.close()
-            self._level = None
+        if self.level is not None:
+            self.level.close()
+            self.level = None
 
     def close(self) -> None:
-        self.repair_for = self._dropped = None
-        if self._level is not None:
+        self.repair_for = self.dropped = None
+        if self.level is not None:
             self.end()
 
     def succeeded(self, result: object = None) -> None:
@@ -109,7 +106,8 @@ class Run(Record):
 
     def is_retryable(self, error: BaseException) -> bool:
         """The first half of `failed`: end the attempt, and give up if the error itself says to."""
-        self.end()
+        if self.level is not None:
+            self.end()
         if is_final(error):
             return False
         policy = self.policy
@@ -144,8 +142,9 @@ class Run(Record):
         if self.failed_at is None:
             self.failed_at = self.policy._clock.now()
         outcome = result if error is None else error
-        if (reason := objection(self, outcome, error)) is None:
-            self._dropped = responses_in(outcome)
+        is_simple = error is not None and is_unrelated(error, SENDERS)
+        if (reason := objection(self, outcome, error, is_simple)) is None:
+            self.dropped = None if is_simple else responses_in(outcome)
             self.repair_for = self.emit("retry", error, result)
             return True
         self.emit("gave_up", error, result, reason)
@@ -153,7 +152,7 @@ class Run(Record):
             return False
         # The caller gets the token's reason, so a response is dropped here too.
         if self.is_async and (responses := responses_in(outcome)):
-            self._dropped, self._is_over, self.delay = responses, True, 0.0
+            self.dropped, self.is_over, self.delay = responses, True, 0.0
             return True  # Closing must be awaited, so `sleep` does it, and then raises.
         close_response(outcome)
         raise_if_set(self.cancels)

@@ -22,6 +22,8 @@ from anyretry._values.checks import Duration
 from anyretry._waiting import clock
 from anyretry._waiting.clock import Clock
 
+_MOST_VARIANTS = 64
+
 
 class Options(RuleOptions, total=False):
     """The settings as callers write them."""
@@ -79,6 +81,7 @@ class Settings:
         _needs_run: ClassVar[bool]
         _is_unwanted: ClassVar[Any]  # `retry_on_result`, or what stands in for it.
         _plans: ClassVar[dict[bool, Plan]]
+        _variants: ClassVar[dict[int, tuple[Any, object]]]
 
     def __init__(self, **settings: Unpack[Options]) -> None:
         self._assign(checked(settings), None)
@@ -86,6 +89,15 @@ class Settings:
     def replace(self, **settings: Unpack[Options]) -> Self:
         """Return a copy with these settings changed."""
         return self._with(checked(settings))
+
+    def _variant(self, changes: dict[str, Any]) -> Self:
+        """Give the copy with these changes, which a decorator asks for at each call."""
+        if (known := self._variants.get(id(changes))) is None:
+            if len(self._variants) >= _MOST_VARIANTS:
+                self._variants.clear()
+            # Keeping the changes keeps their id from being used again.
+            known = self._variants[id(changes)] = self._with(changes), changes
+        return known[0]
 
     def _with(self, changes: dict[str, Any]) -> Self:
         copy = object.__new__(type(self))
@@ -109,6 +121,7 @@ class Settings:
             _needs_run=values["cancel"] is not None or values["max_time"] is not None,
             _is_unwanted=is_judged_result if is_unwanted and values["guards"] else is_unwanted,
             _plans={},
+            _variants={},
         )
 
     def _plan(self, is_async: bool) -> Plan:
@@ -119,14 +132,19 @@ class Settings:
 
     def _match(self, error: BaseException, attempt: int) -> Match | None:
         """Tell why an error is retryable and on what terms, or give None if it is not."""
-        for terms in self._all_terms:
-            if self.rules and terms is self._terms and isinstance(error, ExceptionGroup):
-                # Its members may each fall under a different rule.
-                matches = [self._match(leaf, attempt) for leaf in leaves(error)]
-                if None not in matches:
-                    return _strictest([match for match in matches if match])
+        if self.rules and (match := self._match_rules(error, attempt)):
+            return match
+        reason = self._terms.on.reason(error, attempt)
+        return reason and (reason, self._terms)
+
+    def _match_rules(self, error: BaseException, attempt: int) -> Match | None:
+        for terms in self._all_terms[:-1]:
             if reason := terms.on.reason(error, attempt):
                 return reason, terms
+        if isinstance(error, ExceptionGroup):  # Its members may each fall under a different rule.
+            matches = [self._match(leaf, attempt) for leaf in leaves(error)]
+            if None not in matches:
+                return _strictest([match for match in matches if match])
         return None
 
     def _patience_for_circuit(self) -> float:

@@ -1,5 +1,6 @@
 """Taking an error apart into the failures that it tells of, each with the frames that it left."""
 
+import builtins
 from types import FrameType
 from typing import NamedTuple
 
@@ -8,6 +9,9 @@ from anyretry._safety.looking import package_of
 
 _MOST_ERRORS = 2000
 _ARGS = vars(BaseException)["args"]  # A subclass may hide it behind anything.
+_SIMPLE = frozenset(
+    cls for cls in vars(builtins).values() if isinstance(cls, type) and issubclass(cls, Exception)
+) - {ExceptionGroup}
 
 HTTP_CLIENTS = frozenset(
     {"aiohttp", "http", "httpcore", "httpcore2", "httpx", "httpx2", "requests", "urllib", "urllib3"}
@@ -32,7 +36,7 @@ def failures_in(error: BaseException, packages: frozenset[str]) -> list[Failure]
 
     To be quick, it gives none for a simple error that has nothing to do with these packages.
     """
-    if _is_unrelated(error, packages):
+    if is_unrelated(error, packages):
         return []
     found: list[Failure] = []
     pending = [error]
@@ -64,13 +68,20 @@ def failures_in(error: BaseException, packages: frozenset[str]) -> list[Failure]
     return found
 
 
-def _is_unrelated(error: BaseException, packages: frozenset[str]) -> bool:
-    cls = type(error)
-    if package_of(cls) != "builtins" or cls is ExceptionGroup or vars(error):
+def is_unrelated(error: BaseException, packages: frozenset[str]) -> bool:
+    """Tell a built-in error that holds nothing, and has been nowhere near these packages."""
+    if type(error) not in _SIMPLE or error.__dict__:
         return False
-    if error.__context__ is not None or _made_from(error) is not None:
+    if error.__context__ is not None or error.__cause__ is not None:
         return False
-    return packages.isdisjoint(map(_package_at, _frames_of(error)))
+    if error.args and _made_from(error) is not None:
+        return False
+    step = error.__traceback__ and error.__traceback__.tb_next  # Below the frame that caught it.
+    while step is not None:
+        if _package_at(step.tb_frame) in packages:
+            return False
+        step = step.tb_next
+    return True
 
 
 def _made_from(error: BaseException) -> BaseException | None:

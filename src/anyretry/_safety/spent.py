@@ -73,6 +73,13 @@ Test = Callable[[Any], bool]
 
 def any_argument(fn: Function, args: Args, kwargs: Kwargs, test: Test) -> bool:
     """Put `is_spent` or `is_one_shot` to a call's arguments, and to what a lambda closes over."""
+    if type(fn) is FunctionType and not fn.__dict__ and fn.__code__.co_name != "<lambda>":
+        # The usual case, in which there is nothing to take apart.
+        for value in (*args, *kwargs.values()) if kwargs else args:
+            if type(value) not in _PLAIN:
+                break
+        else:
+            return False
     function, owner, arguments = take_apart(fn, args, kwargs)
     if _any_value(arguments, test) or (owner is not None and _is_pipeline(owner)):
         return True

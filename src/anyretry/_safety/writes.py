@@ -10,7 +10,7 @@ from anyretry._safety.failures import HTTP_CLIENTS, failures_in
 
 _WRITES = ("POST", "PATCH")
 _FROM_A_GATEWAY = frozenset({502, 504, 520, 521, 522, 523, 524})
-_SENDERS = drivers.PACKAGES | HTTP_CLIENTS
+SENDERS = drivers.PACKAGES | HTTP_CLIENTS
 _OUR_MARK = os.urandom(4).hex()
 
 # These resend such calls themselves, so their makers have vouched for them.
@@ -34,7 +34,7 @@ def may_have_applied(outcome: object) -> bool:
     """Tell whether a transient error or response follows a POST, a PATCH or a COMMIT."""
     if not issubclass(type(outcome), BaseException):
         return _is_in_doubt(exchange_of(outcome))
-    for failure in failures_in(outcome, _SENDERS):  # type: ignore[arg-type]
+    for failure in failures_in(outcome, SENDERS):  # type: ignore[arg-type]
         if is_lost_commit(failure) or (
             _is_in_doubt(exchange_behind(failure)) and _SDKS.isdisjoint(failure.packages())
         ):
