@@ -98,7 +98,7 @@ class Stateful:
 
     def reset(self) -> None:
         """Forget whatever it has learnt or booked, but not the calls in flight."""
-        self._change(self.forget)
+        self._change(self._start_over)
 
     def snapshot(self) -> dict[str, Any]:
         """Give its ``kind``, its ``name`` and its live figures, ready for JSON."""
@@ -120,12 +120,16 @@ class Stateful:
         self._joint.revise()
         self.configure()
 
+    def _start_over(self) -> None:
+        self._timings.clear()
+        self.forget()
+
     def _change(self, step: Callable[[], None]) -> None:
         self._joint.run(step)
 
     def _time_changed(self, virtual: bool) -> None:
         if not virtual:  # Its timestamps may now lie far in the future.
-            self._change(self.forget)
+            self._change(self._start_over)
 
     def _after_fork(self) -> None:
         self._joint.renew()

@@ -13,6 +13,7 @@ from anyretry._admission.plan import Plan
 from anyretry._admission.stateful import Setting
 from anyretry._errors import blame
 from anyretry._values import checks
+from anyretry._waiting.clock import DEFAULT
 
 G = TypeVar("G", bound=Gate | Sequence[Gate])
 
@@ -20,7 +21,7 @@ _REST = 60.0  # Seconds for which an idle key is kept, since building it anew ha
 
 
 class _Entry(Generic[G]):
-    __slots__ = ("built", "calls", "gates")
+    __slots__ = ("built", "calls", "gates", "is_virtual")
 
     def __init__(self, built: G) -> None:
         gates: Any = tuple(built) if isinstance(built, list | tuple) else (built,)
@@ -33,6 +34,7 @@ class _Entry(Generic[G]):
         self.built = built
         self.gates: tuple[Gate, ...] = gates
         self.calls: set[Call] = set()  # In flight or queued.
+        self.is_virtual = bool(DEFAULT.stand_ins)  # Built in a test's time, and to go with it.
 
     def is_idle(self) -> bool:
         return all(
@@ -98,6 +100,7 @@ class PerKey(Guard, Generic[G]):
     @override
     def reset(self) -> None:
         """Reset every key's gates."""
+        super().reset()
         for entry in self._joint.run(lambda: [*self._entries.values()]):
             for gate in entry.gates:
                 gate.reset()
@@ -185,6 +188,18 @@ class PerKey(Guard, Generic[G]):
     def forget(self) -> None:
         self._resting = OrderedDict.fromkeys(self._resting, self._clock.now())
         self._sweep_at = 0.0
+
+    @override
+    def _time_changed(self, virtual: bool) -> None:
+        super()._time_changed(virtual)
+        if not virtual:
+            self._joint.run(self._drop_virtual_keys)
+
+    def _drop_virtual_keys(self) -> None:
+        for key in list(self._resting):
+            entry = self._entries[key]
+            if entry.is_virtual and not any(gate._updates for gate in entry.gates):
+                del self._resting[key], self._entries[key]
 
     @override
     def _after_fork(self) -> None:
