@@ -1,140 +1,99 @@
-"""A service with three retrying layers, which still treats each request as one."""
+"""A service that an operator can configure and watch, and a rehearsal of its backend's outage."""
 
-import threading
-import time
-from contextlib import contextmanager, suppress
+import tomllib
+from pathlib import Path
 
-import anyio
 import httpx
 import servers
-import uvicorn
 from fastapi import FastAPI, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client.parser import text_string_to_metric_families
+from request_limits import PLAIN, RequestLimits, serving
 
-from anyretry import Aborted, CancelToken, Policy, retrying, scope, time_left
-
+import anyretry.prometheus
+from anyretry import AttemptTimeout, Policy, Rejected, retrying
+from anyretry.testing import inject, virtual_time
 
 # -- recipe
-class RequestLimits:
-    """ASGI middleware: a deadline, an allowance of retries, and a cancel if the client hangs up."""
-
-    def __init__(self, app, max_time, total_retries):
-        self.app = app
-        self.limits = {"max_time": max_time, "total_retries": total_retries}
-
-    async def __call__(self, request, receive, send):
-        if request["type"] != "http":
-            return await self.app(request, receive, send)
-        hung_up, answered = CancelToken(), False
-        forward, messages = anyio.create_memory_object_stream(1)
-
-        async def listen():
-            while (message := await receive())["type"] != "http.disconnect":
-                await forward.send(message)
-            if not answered:  # A finished request looks the same, and may have background tasks.
-                hung_up.cancel("the client hung up")
-            while True:
-                await forward.send(message)
-
-        async def reply(message):
-            nonlocal answered
-            answered = message["type"] == "http.response.body" and not message.get("more_body")
-            await send(message)
-
-        async with forward, messages, anyio.create_task_group() as tasks:
-            tasks.start_soon(listen)
-            with suppress(Aborted), scope(cancel=hung_up, **self.limits):
-                await self.app(request, messages.receive, reply)
-            tasks.cancel_scope.cancel()
-
-
-# -- end
-
-DEADLINE = 2
-hits = []
-
-
-class DeadBackend(servers.Handler):
-    def do_GET(self):
-        hits.append(self.path)
-        if self.path == "/hung":
-            self.rfile.read(1)
-        else:
-            self.reply(503, Retry_After=1 if self.path == "/busy" else 0)
+with Path(__file__).with_suffix(".toml").open("rb") as file:
+    PRICES = Policy.from_mapping(tomllib.load(file)["prices"])
+anyretry.prometheus.instrument()
 
 
 def make_app(backend):
-    layer = retrying(Policy(base_delay=0.01))
     app = FastAPI()
-    # A little of the deadline is kept back, to answer in.
-    app.add_middleware(RequestLimits, max_time=DEADLINE - 0.25, total_retries=2)
-    app.add_exception_handler(httpx.HTTPError, lambda request, error: Response(status_code=502))
+    app.add_middleware(RequestLimits, max_time="10s", total_retries=2)
+    for error, status in (Rejected, 503), (httpx.HTTPError, 502), (AttemptTimeout, 504):
+        app.add_exception_handler(error, lambda *_, status=status: Response(status_code=status))
 
-    @layer
-    def client(fault):
-        httpx.get(f"{backend}/{fault}", timeout=time_left(), **PLAIN).raise_for_status()
+    @app.get("/prices")
+    @retrying(PRICES)
+    async def prices():
+        async with httpx.AsyncClient(**PLAIN) as client:
+            return (await client.get(backend)).raise_for_status().json()
 
-    @layer
-    def repository(fault):
-        client(fault)
+    @app.get("/metrics")
+    def metrics():
+        return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
 
-    @app.get("/def/{fault}")
-    @layer
-    def endpoint(fault: str):
-        repository(fault)
-
-    @layer
-    async def async_client(fault):
-        async with httpx.AsyncClient(timeout=time_left(), **PLAIN) as http:
-            (await http.get(f"{backend}/{fault}")).raise_for_status()
-
-    @layer
-    async def async_repository(fault):
-        await async_client(fault)
-
-    @app.get("/async-def/{fault}")
-    @layer
-    async def async_endpoint(fault: str):
-        await async_repository(fault)
+    @app.get("/health")
+    def health():
+        guards = anyretry.snapshot()
+        is_well = all(guard.get("state", "closed") == "closed" for guard in guards)
+        return {"status": "ok" if is_well else "degraded", "guards": guards}
 
     return app
 
 
-PLAIN = {"trust_env": False, "verify": httpx.create_ssl_context()}
+# -- end
+
+hits = []
 
 
-@contextmanager
-def serving(app):
-    port = servers.free_port()
-    server = uvicorn.Server(uvicorn.Config(app, port=port, log_level="critical", ws="none"))
-    (thread := threading.Thread(target=server.run)).start()
-    try:
-        servers.wait_until(lambda: server.started)
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        server.should_exit = True
-        thread.join()
+class Backend(servers.Handler):
+    def do_GET(self):
+        hits.append(self.path)
+        self.reply(200, b'{"apple": 3}')
+
+
+def scrape(client, metric, **labels):
+    families = text_string_to_metric_families(client.get("/metrics").text)
+    samples = [sample for family in families for sample in family.samples if sample.name == metric]
+    return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+
+def rehearse(client, clock):
+    with inject("prices", error=httpx.ConnectError, times=1) as faults:
+        assert client.get("/prices").json() == {"apple": 3}
+    assert faults.count == scrape(client, "anyretry_events_total", anyretry_event_kind="retry") == 1
+    assert client.get("/health").json()["status"] == "ok"
+    print("A blip: the caller got its answer, and /metrics counted one retry")
+
+    with inject("prices", error=httpx.ConnectError) as faults:
+        statuses = [client.get("/prices").status_code for _ in range(10)]
+    health = client.get("/health").json()
+    print(f"An outage: ten requests made {faults.count} attempts, and got {statuses}")
+    print(f"  /health said {health}")
+    assert (statuses, faults.count, len(hits)) == ([502] * 2 + [503] * 8, 4, 1)
+    assert health["status"] == "degraded"
+    assert {"kind": "breaker", "name": "prices", "state": "open"} in health["guards"]
+    assert scrape(client, "anyretry_guard_state", anyretry_state="open") == 1
+
+    clock.advance("30s")
+    assert client.get("/prices").status_code == 200
+    assert client.get("/health").json()["status"] == "ok"
+    assert scrape(client, "anyretry_guard_state", anyretry_state="open") == 0
+    print("Thirty seconds on, a probe succeeded, and the circuit closed")
 
 
 def main():
-    with servers.http(DeadBackend) as backend, serving(make_app(backend)) as url:
-        for style in "def", "async-def":
-            hits.clear()
-            assert httpx.get(f"{url}/{style}/dead", **PLAIN).status_code == 502
-            print(f"{style}: three layers of three attempts made {len(hits)} backend calls")
-            assert len(hits) == 3
-
-            hits.clear()
-            with suppress(httpx.ReadTimeout):
-                httpx.get(f"{url}/{style}/busy", timeout=0.4, **PLAIN)
-            time.sleep(1)  # Past the time at which the retry was due.
-            print(f"{style}: after the client hung up, there were {len(hits) - 1} retries")
-            assert len(hits) == 1
-
-            hits.clear()
-            response = httpx.get(f"{url}/{style}/hung", **PLAIN)
-            took = response.elapsed.total_seconds()
-            print(f"{style}: with a deadline of {DEADLINE} s, answered in {took:.2f} s")
-            assert (response.status_code, len(hits)) == (502, 1)
+    with (
+        servers.http(Backend) as backend,
+        serving(make_app(backend)) as url,
+        httpx.Client(base_url=url, timeout=30, **PLAIN) as client,
+        virtual_time() as clock,
+    ):
+        rehearse(client, clock)
 
 
 if __name__ == "__main__":

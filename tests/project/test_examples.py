@@ -9,7 +9,11 @@ import pytest
 
 from tests.support.processes import ROOT, need, python
 
-SERVERS = {"postgres_transfers": "initdb", "many_workers": "redis-server"}
+SERVERS = {
+    "django_orders": "initdb",
+    "postgres_transfers": "initdb",
+    "many_workers": "redis-server",
+}
 EXAMPLES = sorted({path.stem for path in (ROOT / "examples").glob("*.py")} - {"servers"})
 SNIPPET = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [
