@@ -24,6 +24,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from anyretry import Policy, retry_after, retrying
+from examples.servers import free_port
 from tests.classify.clients import NO_TRUST, aws, llm
 from tests.support.faults import CUT, DROP, Reply, Scripted, error_from, judged
 
@@ -70,11 +71,12 @@ def by_azure(url, retries):
 
 
 @contextmanager
-def by_stripe(url, retries):
+def by_stripe(url, retries, key="order-7"):
     with requests.Session() as session:
         options = {"base_addresses": {"api": url}, "max_network_retries": retries}
         http = stripe.RequestsClient(session=session)
-        yield stripe.StripeClient("sk_test_dummy", http_client=http, **options).v1.customers.create
+        customers = stripe.StripeClient("sk_test_dummy", http_client=http, **options).v1.customers
+        yield lambda: customers.create(options={"idempotency_key": key} if key else {})
 
 
 FAULTS = [
@@ -124,6 +126,27 @@ def test_a_bare_decorator_recovers_from_all_that_the_sdk_does(sdk, more_faults, 
     further = [fault for fault, by_sdk, by_us in results if by_us and not by_sdk and fault != CUT]
     assert [fault.status for fault in further] == only_ours
     assert sum(by_sdk for _, by_sdk, _ in results) >= 8
+
+
+@pytest.mark.parametrize(
+    ("fault", "requests"),
+    [(DROP, 1), (CUT, 1), (failure(504), 1), (failure(429), 2), (failure(409), 2)],
+)
+def test_a_stripe_post_is_not_sent_again_under_a_new_key(retry_clock, fault, requests):
+    with Scripted() as server, by_stripe(server.url, 0, key=None) as create:
+        server.play(fault, Reply(200))
+        with suppress(stripe.StripeError):
+            retrying(create)()
+        assert server.requests == requests
+
+
+def test_a_stripe_post_that_could_not_connect_is_retried(retry_clock):
+    with (
+        by_stripe(f"http://127.0.0.1:{free_port()}", 0, key=None) as create,
+        pytest.raises(stripe.APIConnectionError),
+    ):
+        retrying(create)()
+    assert len(retry_clock.sleeps) == 2
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,12 @@
 
 import os
 
+from anyretry._classify.http import status_of
 from anyretry._classify.judge import is_transient
 from anyretry._safety import drivers
 from anyretry._safety.commits import is_lost_commit
 from anyretry._safety.exchanges import Exchange, exchange_behind, exchange_of
-from anyretry._safety.failures import HTTP_CLIENTS, failures_in
+from anyretry._safety.failures import HTTP_CLIENTS, Failure, failures_in
 
 _WRITES = ("POST", "PATCH")
 _FROM_A_GATEWAY = frozenset({502, 504, 520, 521, 522, 523, 524})
@@ -35,13 +36,30 @@ def may_have_applied(outcome: object) -> bool:
     if not issubclass(type(outcome), BaseException):
         return _is_in_doubt(exchange_of(outcome))
     for failure in failures_in(outcome, SENDERS):  # type: ignore[arg-type]
-        if is_lost_commit(failure) or (
-            _is_in_doubt(exchange_behind(failure)) and _SDKS.isdisjoint(failure.packages())
-        ):
+        if is_lost_commit(failure) or _is_lost_request(failure):
             # An error that the attempt was merely handling may be a plain no from the server.
             head = failure.errors[0]
             if head is outcome or not isinstance(head, Exception) or is_transient(head):
                 return True
+    return False
+
+
+def _is_lost_request(failure: Failure) -> bool:
+    exchange = exchange_behind(failure)
+    if _is_keyed_by_stripe_alone(failure):
+        status = status_of(failure.errors[0])
+        return status in _FROM_A_GATEWAY if status else exchange is not None and exchange.was_sent
+    return _is_in_doubt(exchange) and _SDKS.isdisjoint(failure.packages())
+
+
+def _is_keyed_by_stripe_alone(failure: Failure) -> bool:
+    """Stripe's SDK resends a POST under one key, but makes a new key if we call it again."""
+    for package, frame in failure.frames:
+        if package == "stripe" and frame.f_code.co_name in ("request", "request_async"):
+            local = frame.f_locals
+            if "options" in local:
+                is_keyed = (local["options"] or {}).get("idempotency_key")
+                return str(local.get("method")).upper() in _WRITES and not is_keyed
     return False
 
 
