@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from tests.benchmarks import footprint, forms, guards, report, retries, scale
+from tests.benchmarks import footprint, forms, guards, queues, report, retries, scale
 from tests.benchmarks.timing import Result
 
 GROUPS = {
@@ -13,6 +13,7 @@ GROUPS = {
     "shared": [guards.shared],
     "footprint": [footprint.memory, footprint.importing],
     "scale": [scale.crowds, scale.a_million_calls],
+    "queues": [queues.long_queues, queues.many_keys, queues.many_threads],
     "throughput": [scale.one_redis],
 }
 CHARTED = {

@@ -13,6 +13,7 @@ from anyretry import (
     CancelToken,
     CircuitBreaker,
     Hedge,
+    PerKey,
     RateLimit,
     RetryBudget,
     Timeout,
@@ -391,3 +392,26 @@ def test_an_update_reaches_those_who_are_waiting(world):
     world.run(scenario)
     assert [start - starts[0] for start in starts] == pytest.approx([0, 2, 3, 4], abs=0.03)
     assert world.outcomes == {"ok": 4, "BulkheadFull": 5}
+
+
+@pytest.mark.parametrize("keys", [1, 10**6])
+def test_the_work_for_each_call_does_not_grow_with_the_queue(keys):
+    def questions(size):
+        world, asked = Asyncio(), itertools.count()
+
+        class Counting(Bulkhead):
+            def delay(self, call, now):
+                next(asked)
+                return super().delay(call, now)
+
+        async def scenario():
+            per_key = PerKey(lambda n: n % keys, lambda key: Bulkhead(9, None))
+            guards = [RateLimit(100), Counting(3, None), per_key]
+            call = world.guard(retrying(guards=guards), lambda n: world.sleep(0.02 + n % 3 / 100))
+            for n in range(size):
+                world.spawn(call, n)
+
+        world.run(scenario)
+        return next(asked) / size
+
+    assert questions(2000) < 1.1 * questions(200) < 8
