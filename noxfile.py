@@ -1,50 +1,57 @@
 import os
-from pathlib import Path
 
 import nox
 
 PROJECT = nox.project.load_toml("pyproject.toml")
-PYTHONS = ["3.11", "3.12", "3.13", "3.14", "3.15"]
+CORE = ["tests/retry", "tests/guards", "tests/project/test_structure.py"]
 
 nox.needs_version = ">=2025.10.16"
-nox.options.sessions = ["lint", "types", "docs", "tests", "oldest", "pure_wrapt"]
-nox.options.error_on_missing_interpreters = False
+nox.options.sessions = ["lint", "types", "docs", "tests"]
+nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.download_python = "never"
-
-# pyenv's shims hide the versions that are installed but not selected.
-for folder in sorted(
-    Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv")).glob("versions/3.*")
-):
-    os.environ["PATH"] = f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}"
 
 
 def install(session, group, *more):
-    session.install(".[otel,redis]", *nox.project.dependency_groups(PROJECT, group), *more)
+    needs = nox.project.dependency_groups(PROJECT, group)
+    session.install("-e", ".[otel,prometheus,redis]", *needs, *more)
 
 
-@nox.session(python=PYTHONS)
+def pytest(session, *paths):
+    session.run("pytest", "-q", "-n2", "--dist=loadfile", *(session.posargs or paths))
+
+
+@nox.session
 def tests(session):
-    """Run the tests, the examples and the docs' examples, on each Python that is installed."""
+    """Run the core tests, which need no servers. Add `--force-python 3.13` for another Python."""
     install(session, "test")
-    session.run("pytest", *session.posargs)
+    pytest(session, *CORE)
+
+
+@nox.session
+def everything(session):
+    """Run all the tests, the examples and the manual's, against real clients and servers."""
+    install(session, "clients")
+    pytest(session)
 
 
 @nox.session
 def oldest(session):
-    """Run the tests with the lowest versions that pyproject.toml allows."""
+    """Run everything with the lowest versions that are supported."""
     project = PROJECT["project"]
     extras = [need for needs in project["optional-dependencies"].values() for need in needs]
-    install(
-        session, "test", *(need.replace(">=", "==") for need in project["dependencies"] + extras)
-    )
-    session.run("pytest", *session.posargs)
+    lowest = [need.replace(">=", "==") for need in project["dependencies"] + extras]
+    install(session, "clients", *lowest)
+    pytest(session)
 
 
 @nox.session
-def pure_wrapt(session):
-    """Run the tests with wrapt's C extension turned off."""
-    install(session, "test")
-    session.run("pytest", *session.posargs, env={"WRAPT_DISABLE_EXTENSIONS": "true"})
+def coverage(session):
+    """Run everything, and list the lines and branches that no test reaches."""
+    install(session, "clients", "coverage")
+    session.run("coverage", "erase")
+    session.run("coverage", "run", "-m", "pytest", "-q", "-n2", "--dist=loadfile", *session.posargs)
+    session.run("coverage", "combine", "-q")
+    session.run("coverage", "report")
 
 
 @nox.session

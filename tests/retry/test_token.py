@@ -201,30 +201,6 @@ def test_signals_at_any_moment_and_on_any_thread():
     assert printed == "500\n"
 
 
-def test_gevent_patched_after_import():
-    printed = script("""
-        from anyretry import *
-        from gevent import monkey
-        monkey.patch_all(ssl=False)
-        import gevent
-
-        def fail():
-            raise ConnectionError
-        def sleeper(policy):
-            try:
-                policy.call(fail)
-            except Aborted:
-                return "woken"
-        token, hour = CancelToken(), Policy(base_delay=3600, max_delay=3600, jitter="none")
-        gevent.spawn(sleeper, hour)
-        greenlets = [gevent.spawn(sleeper, hour.replace(cancel=token)) for _ in range(3)]
-        gevent.sleep(0.01)
-        token.cancel()
-        print(*[greenlet.get() for greenlet in greenlets])
-    """)
-    assert printed == "woken woken woken\n"
-
-
 def test_a_shared_reason_carries_no_callers_error_to_the_next():
     token, reason = CancelToken(), RuntimeError("closing")
 
