@@ -7,7 +7,7 @@ from tests.benchmarks import footprint, forms, guards, queues, report, retries, 
 from tests.benchmarks.timing import Result
 
 GROUPS = {
-    "retries": [retries.first_try, retries.two_failures, retries.classifying],
+    "retries": [retries.first_try, retries.two_failures, retries.obeying_a_hint],
     "forms": [forms.one_call, forms.blocks, forms.generators, forms.settings, forms.scopes],
     "guards": [guards.guards, guards.hedge],
     "shared": [guards.shared],
@@ -19,7 +19,7 @@ GROUPS = {
 CHARTED = {
     "First try: function": "First try: function",
     "First try: async method": "First try: async method",
-    "Two failures, against tenacity and stamina": "Two failures, then success",
+    "Two failures": "Two failures, then success",
     "CircuitBreaker": "Circuit breaker",
     "retry with all three": "Retry, breaker, rate limit and bulkhead",
     "Timeout": "Timeout of a sync call",

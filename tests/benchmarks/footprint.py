@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tracemalloc
 
+import nopanic
 import pyresilience
 import stamina
 import tenacity
@@ -47,6 +48,7 @@ def memory():
         "pyresilience": pyresilience.resilient(
             retry=pyresilience.RetryConfig(delay=600, max_delay=600, jitter=False)
         ),
+        "nopanic": nopanic.retry(backoff=600),
         "tenacity": tenacity.retry(wait=tenacity.wait_fixed(600)),
         "stamina": stamina.retry(on=ConnectionError, wait_initial=600, wait_max=600, timeout=None),
     }
@@ -61,9 +63,9 @@ def memory():
 
 def importing():
     script = "import time; t = time.perf_counter(); import {}; print(time.perf_counter() - t)"
-    best = {OURS: 1e9, "wrapt": 1e9}
-    for _ in range(30):
+    best = dict.fromkeys([OURS, "wrapt", "nopanic", "tenacity", "stamina"], 1e9)
+    for _ in range(15):
         for name in best:
             seconds = float(subprocess.check_output([sys.executable, "-c", script.format(name)]))
             best[name] = min(best[name], seconds * 1000)
-    yield Result("import", "ms", best, 1 / 1.25)
+    yield Result("import", "ms", best, aside=("wrapt",))

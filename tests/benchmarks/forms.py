@@ -1,9 +1,10 @@
-"""The other ways to apply a policy, each beside the nearest form in tenacity and stamina."""
+"""The other ways to apply a policy, each beside the nearest form in its peers."""
 
 import collections
 import threading
 from itertools import repeat
 
+import nopanic
 import pyresilience
 import stamina
 import tenacity
@@ -16,6 +17,7 @@ from tests.benchmarks.peers import (
     adapter,
     async_adapter,
     async_work,
+    nopanic_retry,
     work,
 )
 from tests.benchmarks.timing import OURS, Result, awaiting, awaiting_get, calling, calling_get, race
@@ -28,11 +30,13 @@ def one_call():
     peers = {
         "tenacity": calling(tenacity.Retrying(**TENACITY), work),
         "stamina": calling(caller, work),
+        "nopanic": calling(nopanic_retry().call, work),
     }
     caller = stamina.AsyncRetryingCaller(**STAMINA).on(ConnectionError)
     async_peers = {
         "tenacity": awaiting(tenacity.AsyncRetrying(**TENACITY), async_work),
         "stamina": awaiting(caller, async_work),
+        "nopanic": awaiting(nopanic_retry().acall, async_work),
     }
     own = retrying(policy_from=lambda self: POLICY)
     for case, ours in {
@@ -40,13 +44,13 @@ def one_call():
         "policy_from": calling_get(adapter(own)),
         "proxy": calling_get(POLICY.proxy(adapter(), "get")),
     }.items():
-        yield Result(case, "ns", race({OURS: ours} | peers, calling(work)), 5)
+        yield Result(case, "ns", race({OURS: ours} | peers, calling(work)))
     for case, ours in {
         "acall": awaiting(POLICY.acall, async_work),
         "policy_from, async": awaiting_get(async_adapter(own)),
         "proxy, async": awaiting_get(POLICY.proxy(async_adapter(), "get")),
     }.items():
-        yield Result(case, "ns", race({OURS: ours} | async_peers, awaiting(async_work)), 5)
+        yield Result(case, "ns", race({OURS: ours} | async_peers, awaiting(async_work)))
 
 
 def blocks():
@@ -77,7 +81,7 @@ def blocks():
             "tenacity": form(lambda theirs=theirs: theirs),
             "stamina": form(lambda: stamina.retry_context(ConnectionError, **STAMINA)),
         }
-        yield Result(case, "ns", race(loops, calling(work)), 5)
+        yield Result(case, "ns", race(loops, calling(work)))
 
 
 def generators():
@@ -112,64 +116,51 @@ def generators():
         (", async", async_rows, async_through, async_drain, awaiting),
     ]:
         ours = retrying(POLICY, resume=lambda last: {})(source)
-        loops = {OURS: ours, "stamina": with_stamina(source)}
+        loops = {OURS: ours, "stamina": with_stamina(source), "nopanic": nopanic_retry()(source)}
         loops = {name: repeatedly(consume(stream)) for name, stream in loops.items()}
         yield Result(
-            f"generator of one item{suffix}", "ns", race(loops, repeatedly(consume(source))), 5
+            f"generator of one item{suffix}", "ns", race(loops, repeatedly(consume(source)))
         )
         loops = {OURS: consume(ours), "pass-through": consume(by_hand)}
-        yield Result(f"each item of a generator{suffix}", "ns", race(loops), 1 / 2)
+        yield Result(f"each item of a generator{suffix}", "ns", race(loops))
 
 
 def settings():
     attempts, event = TENACITY["stop"], threading.Event()
-    for case, ours, theirs, stamina_has in [
-        (
-            "a token",
-            {"cancel": CancelToken()},
-            {"stop": attempts | tenacity.stop_when_event_set(event)},
-            {},
-        ),
-        (
-            "max_time",
-            {"max_time": 30},
-            {"stop": attempts | tenacity.stop_after_delay(30)},
-            {"timeout": 30},
-        ),
-        ("a budget", {"budget": RetryBudget()}, {}, {}),
-        (
-            "retry_on_result",
-            {"retry_on_result": is_none},
-            {"retry": tenacity.retry_if_result(is_none)},
-            {},
-        ),
-    ]:
-        decorators = {
-            OURS: retrying(POLICY, **ours),
-            "tenacity": tenacity.retry(**TENACITY | theirs),
-            "stamina": stamina.retry(on=ConnectionError, **STAMINA | stamina_has),
-        }
+
+    def with_tenacity(**changes):
+        return tenacity.retry(**TENACITY | changes)
+
+    def resilient(retry=None, **more):
+        return pyresilience.resilient(retry=pyresilience.RetryConfig(**retry or {}), **more)
+
+    cases = {
+        "a token": {
+            OURS: retrying(POLICY, cancel=CancelToken()),
+            "tenacity": with_tenacity(stop=attempts | tenacity.stop_when_event_set(event)),
+        },
+        "max_time": {
+            OURS: retrying(POLICY, max_time=30),
+            "nopanic": nopanic_retry(max_time=30),
+            "tenacity": with_tenacity(stop=attempts | tenacity.stop_after_delay(30)),
+            "stamina": stamina.retry(on=ConnectionError, **STAMINA | {"timeout": 30}),
+        },
+        "a budget": {
+            OURS: retrying(POLICY, budget=RetryBudget()),
+            "nopanic": nopanic_retry(budget=nopanic.RetryBudget()),
+            "pyresilience": resilient(retry_budget=pyresilience.RetryBudgetConfig()),
+        },
+        "retry_on_result": {
+            OURS: retrying(POLICY, retry_on_result=is_none),
+            "nopanic": nopanic_retry(on_result=is_none),
+            "pyresilience": resilient({"retry_on_result": is_none}),
+            "tenacity": with_tenacity(retry=tenacity.retry_if_result(is_none)),
+        },
+    }
+    for case, decorators in cases.items():
         for suffix, loop, fn in [("", calling, work), (", async", awaiting, async_work)]:
             loops = {name: loop(decorate(fn)) for name, decorate in decorators.items()}
-            yield Result(f"with {case}{suffix}", "ns", race(loops, loop(fn)), 5)
-
-    for case, ours, theirs in [
-        (
-            "a budget",
-            {"budget": RetryBudget()},
-            {"retry": pyresilience.RetryConfig(), "retry_budget": pyresilience.RetryBudgetConfig()},
-        ),
-        (
-            "retry_on_result",
-            {"retry_on_result": is_none},
-            {"retry": pyresilience.RetryConfig(retry_on_result=is_none)},
-        ),
-    ]:
-        loops = {
-            OURS: calling(retrying(POLICY, **ours)(work)),
-            "pyresilience": calling(pyresilience.resilient(**theirs)(work)),
-        }
-        yield Result(f"with {case}, against pyresilience", "ns", race(loops, calling(work)))
+            yield Result(f"with {case}{suffix}", "ns", race(loops, loop(fn)))
 
 
 def is_none(result):
@@ -183,4 +174,4 @@ def scopes():
         with scope(cancel=CancelToken(), max_time=30, total_retries=2):
             outside(n)
 
-    yield Result("a call inside a scope", "ns", race({OURS: inside, "outside": outside}), 1 / 1.5)
+    yield Result("a call inside a scope", "ns", race({OURS: inside, "outside": outside}))

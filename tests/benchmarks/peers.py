@@ -3,6 +3,7 @@
 import functools
 
 import backoff
+import nopanic
 import opnieuw
 import pyresilience
 import reretry
@@ -23,6 +24,10 @@ TENACITY = {
 }
 STAMINA = {"attempts": 3, "timeout": None, "wait_initial": 0, "wait_max": 0, "wait_jitter": 0}
 PYRESILIENCE = pyresilience.RetryConfig(delay=0, retry_on=(ConnectionError,))
+
+
+def nopanic_retry(**settings):
+    return nopanic.retry(3, ConnectionError, 0, **settings)
 
 
 def by_hand(fn):
@@ -55,6 +60,7 @@ def retry_decorators(is_async):
     return {
         OURS: anyretry.retrying(POLICY),
         "hand-written": by_hand_async if is_async else by_hand,
+        "nopanic": nopanic_retry(),
         "tenacity": tenacity.retry(**TENACITY),
         "stamina": stamina.retry(on=ConnectionError, **STAMINA),
         "python-backoff": backoff.on_exception(

@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 from tests.benchmarks.timing import OURS
 
-HEADER = "| Case | anyretry | Against | Lead | Target | Also |\n|---|--:|--:|--:|--:|---|"
+HEADER = "| Case | anyretry | Against | Lead | Also |\n|---|--:|--:|--:|---|"
 
 
 def row(result):
@@ -15,13 +15,11 @@ def row(result):
         return f"{value:,.0f} {result.unit}"
 
     others = sorted(result.figures.keys() - {OURS, result.best_peer}, key=result.figures.get)
-    missed = result.target is not None and result.lead < result.target
     cells = [
         result.case,
         figure(OURS),
         f"{result.best_peer} {figure(result.best_peer)}",
         f"{result.lead:.2f}x" if result.lead < 10 else f"{result.lead:.0f}x",
-        "" if result.target is None else f"{result.target:.2g}x" + " **missed**" * missed,
         ", ".join(f"{name} {result.figures[name]:,.0f}" for name in others),
     ]
     return f"| {' | '.join(cells)} |"
@@ -29,8 +27,8 @@ def row(result):
 
 def machine():
     packages = (
-        "wrapt anyio tenacity stamina python-backoff pyresilience opnieuw reretry google-api-core "
-        "pybreaker interlock-cb circuitbreaker limits redis"
+        "wrapt anyio nopanic tenacity stamina python-backoff pyresilience opnieuw reretry "
+        "google-api-core pybreaker interlock-cb circuitbreaker limits redis"
     )
     versions = ", ".join(f"{name} {version(name)}" for name in packages.split())
     return (

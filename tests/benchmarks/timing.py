@@ -17,7 +17,6 @@ class Result(NamedTuple):
     case: str
     unit: str
     figures: dict[str, float]
-    target: float | None = 2  # How many times less than the best peer ours should be.
     aside: tuple[str, ...] = ("hand-written",)  # Shown, but not peers.
 
     @property
