@@ -18,7 +18,7 @@ _ADVICE = {
     "wait_jitter backoff_jitter": "use jitter, which may be a duration",
     "on retry exception exceptions retry_on_exception status_forcelist": "use retry_on",
     "predicate": "use retry_on for errors, or retry_on_result",
-    "giveup": "use retry_on, or rules=[Rule(giveup, attempts=1)]",
+    "giveup": "use retry_on, with a predicate that says when to go on",
     "before_sleep after on_backoff on_giveup on_success": "use on_event",
     "before": "use before_retry",
     "logger backoff_log_level giveup_log_level": "use on_event=log_to(logger, level=...)",

@@ -1,0 +1,1 @@
+"""A check for each row of the guide, by section."""
