@@ -41,6 +41,16 @@ _RESEND_UNSEEN = frozenset(
         *("backoff", "stamina", "tenacity"),
     }
 )
+_RESENT = "_anyretry_resent"
+
+
+def mark_resent(outcome: object) -> None:
+    """Note on an error or a response that an earlier send of its request may have taken effect."""
+    vars(outcome)[_RESENT] = True
+
+
+def was_resent(outcome: object) -> bool:
+    return _RESENT in getattr(outcome, "__dict__", ())
 
 
 def sent_once(chain: _Chain) -> bool:
@@ -77,6 +87,8 @@ def _is_installed(frame: FrameType) -> bool:
 
 def _is_first_reply(reply: Any) -> bool:
     """Ask a response, which knows its own past even if the error was raised long after it came."""
+    if was_resent(reply):
+        return False
     if is_a(reply, "requests.Response"):
         return not reply.history and (reply.raw is None or _is_first_reply(reply.raw))
     if is_a(reply, "urllib3.BaseHTTPResponse") or is_a(reply, "urllib3.HTTPResponse"):
@@ -93,6 +105,8 @@ def _is_first_reply(reply: Any) -> bool:
 def _one_exchange(request: str, response: str, frames: _Frames, chain: _Chain) -> bool:
     """The client holds one request, and no response but the one that the error is about."""
     requests, responses = held_in(frames, request), held_in(frames, response)
+    if any(map(was_resent, responses)):
+        return False
     is_answered = any(status_of(error) is not None for error in chain)
     return bool(requests or responses) and len(requests) <= 1 and len(responses) <= is_answered
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any
 
+from anyretry._classify.resends import was_resent
 from anyretry._safety.failures import HTTP_CLIENTS, Failure
 from anyretry._safety.looking import by_class, is_one_of, stored
 
@@ -36,6 +37,7 @@ class Exchange:
         self.headers: list[tuple[str, str]] = []  # With names in lower case.
         self.was_sent = True
         self.was_redirected = False
+        self.was_resent = False  # By `protect`, after a send whose fate is unknown.
 
     def note(self, method: Any, headers: Any = None) -> None:
         if self.method is None and method is not None:
@@ -51,6 +53,7 @@ class Exchange:
                     self.learn(hop)
                     self.was_redirected |= 300 <= (_status(hop) or 0) < 400  # Or it was a login.
         elif reader := _reader(value):
+            self.was_resent |= was_resent(value)
             with suppress(Exception):  # Made by hand, as in a test, with parts missing.
                 reader(self, value)
 
@@ -70,6 +73,7 @@ def exchange_behind(failure: Failure) -> Exchange | None:
     for package, frame in frames:
         _learn_from_frame(exchange, package, frame)
     for error, holder in zip(failure.errors, holders, strict=True):
+        exchange.was_resent |= was_resent(error)
         for name in _HOLDERS:
             exchange.learn(holder.get(name))
         exchange.status = exchange.status or _failing(holder.get("response")) or _failing(error)

@@ -9,7 +9,7 @@ from anyretry._safety.commits import is_lost_commit
 from anyretry._safety.exchanges import Exchange, exchange_behind, exchange_of
 from anyretry._safety.failures import HTTP_CLIENTS, Failure, failures_in
 
-_WRITES = ("POST", "PATCH")
+WRITES = ("POST", "PATCH")
 _FROM_A_GATEWAY = frozenset({502, 504, 520, 521, 522, 523, 524})
 SENDERS = drivers.PACKAGES | HTTP_CLIENTS
 _OUR_MARK = os.urandom(4).hex()
@@ -59,18 +59,18 @@ def _is_keyed_by_stripe_alone(failure: Failure) -> bool:
             local = frame.f_locals
             if "options" in local:
                 is_keyed = (local["options"] or {}).get("idempotency_key")
-                return str(local.get("method")).upper() in _WRITES and not is_keyed
+                return str(local.get("method")).upper() in WRITES and not is_keyed
     return False
 
 
 def _is_in_doubt(exchange: Exchange | None) -> bool:
-    if exchange is None or exchange.method not in _WRITES:
+    if exchange is None or exchange.method not in WRITES:
         return False
     for name, value in exchange.headers:
         if name == _SDK_HEADER:
             return False
         if name.endswith("idempotency-key") and value and not value.endswith(_OUR_MARK):
             return False
-    if exchange.was_redirected:
+    if exchange.was_redirected or exchange.was_resent:
         return True
     return exchange.was_sent if exchange.status is None else exchange.status in _FROM_A_GATEWAY
