@@ -26,8 +26,9 @@ from anyretry import (
     scope,
     time_left,
 )
+from anyretry.http import protect
 from anyretry.testing import VirtualClock, inject
-from examples.servers import wait_until
+from examples.servers import Handler, http, wait_until
 from tests.support.processes import in_thread
 from tests.support.ways import HTTPError, Script, story
 
@@ -233,6 +234,41 @@ def test_a_block_outlasts_more_faults_than_the_stack_has_frames():
             with attempt:
                 pass
     assert attempt.number == faults.count + 1 == sys.getrecursionlimit() + 1
+
+
+@pytest.fixture
+def post(runtime, policy):
+    """Send a POST from a protected client, and give the number that the server has had."""
+    received = []
+
+    class Counting(Handler):
+        def do_POST(self):
+            received.append(self.path)
+            self.reply(200, b"%d" % len(received))
+
+    def send():
+        with protect(httpx.Client(verify=False), policy) as client:
+            return client.post(url).json()
+
+    async def asend():
+        async with protect(httpx.AsyncClient(verify=False), policy) as client:
+            return (await client.post(url)).json()
+
+    with http(Counting) as url:
+        yield lambda: runtime.run(asend if runtime.is_async else send)
+
+
+@pytest.mark.parametrize("name", ["db", "127.0.0.1", "POST 127.0.0.1"])
+def test_a_protected_client_resends_a_post_that_could_not_connect(post, name):
+    with inject(name, error=httpx.ConnectError, times=2) as faults:
+        assert post() == 1
+    assert faults.count == 2
+
+
+def test_a_protected_client_does_not_resend_a_post_that_timed_out(post, events):
+    with inject(error=httpx.ReadTimeout), pytest.raises(httpx.ReadTimeout):
+        post()
+    assert story(events) == ["may_have_applied"]
 
 
 class Users:

@@ -103,7 +103,8 @@ class Faults:
 
     def _aims_at(self, target: Target) -> bool:
         fn, name = target.fn, self._name
-        if name is None or f".{_module_of(fn)}.{name_of(fn)}".endswith(f".{name}"):
+        # The space is for a protected client's requests, which are named by method and host.
+        if name is None or f".{_module_of(fn)}.{name_of(fn)}".endswith((f".{name}", f" {name}")):
             # Of several decorators on one callable, the innermost gets it, so that all see it.
             return not _is_decorated(fn)
         return target.name == name
