@@ -5,10 +5,10 @@ import itertools
 import pytest
 
 from tests.migrating.guide import DEFAULTS, Cell, Row, Section, table_lines
-from tests.migrating.rows import aiolimiter, backoff, pybreaker, stamina, tenacity
+from tests.migrating.rows import aiolimiter, backoff, pybreaker, stamina, tenacity, urllib3
 from tests.migrating.traces import traces
 
-SECTIONS = [peer.section for peer in (tenacity, backoff, stamina, pybreaker, aiolimiter)]
+SECTIONS = [peer.section for peer in (tenacity, backoff, stamina, urllib3, pybreaker, aiolimiter)]
 
 
 @pytest.mark.parametrize(

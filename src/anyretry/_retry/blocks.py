@@ -24,7 +24,7 @@ class Attempt:
     __slots__ = ("_entered", "_error_type", "_is_early", "_passage", "_run", "number")
 
     def __init__(self, run: Run) -> None:
-        self.number = run.attempt
+        self.number: int = run.attempt
         """Counting from 1."""
         self._run = run
         self._entered = self._is_early = False
