@@ -18,6 +18,7 @@ _MOST_CLASSES = 1024
 _TIMER_SLACK = 0.002
 
 ordinary: set[type] = set()  # Classes of results that are known not to be HTTP responses.
+_responses: set[type] = set()  # And those that are.
 
 
 def judge_result(call: Call, result: Any) -> None:
@@ -66,17 +67,20 @@ def is_response(result: object) -> bool:
     cls = type(result)
     if cls in ordinary:
         return False
+    if cls in _responses:
+        return True
 
     def has(name: str) -> bool:
         return inspect.getattr_static(result, name, cls) is not cls
 
-    if (has("status_code") or has("status")) and (has("headers") or "Response" in cls.__name__):
-        return True
+    has_status = has("status_code") or has("status")
+    answer = has_status and (has("headers") or "Response" in cls.__name__)
     if cls.__name__ != "SimpleNamespace":  # Whose instances have nothing in common.
-        if len(ordinary) >= _MOST_CLASSES:
-            ordinary.clear()
-        ordinary.add(cls)
-    return False
+        known = _responses if answer else ordinary
+        if len(known) >= _MOST_CLASSES:
+            known.clear()
+        known.add(cls)
+    return answer
 
 
 def _failure(call: Call, outcome: object) -> Outcome:
