@@ -97,6 +97,10 @@ class Contract(Stateful):
         cls = type(self)
         return cls.prepare is not Contract.prepare or cls.judge is not Contract.judge
 
+    def _minds_success(self) -> bool:
+        """Tell whether `release` has anything to do after a plain success."""
+        return type(self).release is not Contract.release
+
     def _change(self, step: Callable[[], None]) -> None:
         super()._change(step)
         self.changed(everyone=True)

@@ -16,7 +16,7 @@ class Passage:
     def __init__(self, plan: Plan, target: Target, args: Args, kwargs: Kwargs) -> None:
         self._call: Call | None = None
         self.args, self.kwargs = args, kwargs
-        self._plan, self._target = plan, target
+        self._gates, self._timers, self._target = plan.admission, plan.timers, target
 
     def begin(self) -> None:
         wait_through(self._enter())
@@ -27,8 +27,8 @@ class Passage:
     def _enter(self) -> Waits[None]:
         call = self._call = Call(self._target, self.args, self.kwargs)
         try:
-            if not self._plan.admit(call):
-                yield from self._plan.queue(call)
+            if not self._gates.admit(call):
+                yield from self._gates.queue(call)
         except BaseException:
             self.close()
             raise
@@ -37,13 +37,13 @@ class Passage:
         source = self._target.fn(*self.args, **self.kwargs)
         if injections:
             source = faulty_stream(source, self._target)
-        for timer in self._plan.timers:
+        for timer in self._timers:
             source = timer._time_items(source, self._target, self.args, self.kwargs)
         return source
 
     def progressed(self) -> None:
         if self._call is not None:
-            self._plan.progressed(self._call)
+            self._gates.progressed(self._call)
 
     def succeeded(self) -> None:
         self.end(None)
@@ -54,14 +54,16 @@ class Passage:
 
     def end(self, error: BaseException | None) -> None:
         try:
-            if (call := self._call) is not None:
-                self._plan.returned(call, None) if error is None else self._plan.raised(call, error)
+            if self._call is not None and error is None:
+                self._gates.returned(self._call, None)
+            elif self._call is not None and error is not None:
+                self._gates.raised(self._call, error)
         finally:
             self.close()
 
     def close(self) -> None:
         if self._call is not None:
-            self._plan.close(self._call)
+            self._gates.close(self._call)
             self._call = None
 
     # Nothing can guard the edges of a `with` block against a signal handler that raises.

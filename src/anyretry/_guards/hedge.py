@@ -16,6 +16,7 @@ from anyretry._scopes.scope import cancel_latches, seconds_left
 from anyretry._values import checks
 from anyretry._values.callables import Args, Function, Kwargs
 from anyretry._values.checks import Duration
+from anyretry._waiting.clock import DEFAULT
 from anyretry._waiting.latch import Latch, any_set
 from anyretry._waiting.runtimes import racers
 from anyretry._waiting.sleeping import FOREVER, asleep
@@ -62,9 +63,11 @@ class Hedge(Guard):
                     first = Call(target, args, kwargs)
                     first.defer(admitted.set)
                     start(race.entrant(first))
-                    await _until(admitted, race.over)
                     for _ in range(self.extra):
                         await asleep(self.after, (race.over,))
+                        if not race.over.state:
+                            await _until(admitted, race.over)
+                            await asleep(_unexpired(first, self.after), (race.over,))
                         if race.over.state or not _may_add_copy(target, args, kwargs):
                             break
                         copy = Call(target, args, kwargs)
@@ -82,6 +85,13 @@ class Hedge(Guard):
 async def _until(*latches: Latch) -> None:
     while not any_set(latches):
         await asleep(FOREVER, latches)
+
+
+def _unexpired(first: Call, after: float) -> float:
+    """Give what is left of `after`, counted from a call's admission and not from its arrival."""
+    if not (first.held and first.waited):
+        return 0.0
+    return min(max(first.started + after - DEFAULT.now(), 0.0), after)
 
 
 def _may_add_copy(target: Target, args: Args, kwargs: Kwargs) -> bool:
@@ -114,7 +124,7 @@ class _Race:
         try:
             result = await gated(*call.args, **call.kwargs)
         except BaseException as error:
-            if call.is_copy and not hasattr(call, "started") and isinstance(error, Rejected):
+            if call.is_copy and call.deferred and isinstance(error, Rejected):  # Never admitted.
                 if (policy := call.target.policy) is not None and policy.budget is not None:
                     policy.budget._refund()
             else:

@@ -1,7 +1,10 @@
 """A one-shot signal that wakes threads, asyncio tasks and trio tasks."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
+
+from anyretry._waiting.runtimes import asyncio_task
 
 if TYPE_CHECKING:
     from anyio.lowlevel import EventLoopToken
@@ -35,8 +38,8 @@ class Latch:
     def unfollow(self, parent: "Latch") -> None:
         parent.children.pop(self, None)
 
-    def set(self, reason: object = None) -> bool:
-        """Set this latch and its followers. Return False if a sleeper's event loop has closed."""
+    def set(self, reason: object = None) -> None:
+        """Set this latch and its followers."""
         batches: dict[Loop, list[Wake]] = {}
         pending = [(self, reason)]
         while pending:
@@ -47,17 +50,16 @@ class Latch:
             for wake, loop in _drain(latch.sleepers):
                 batches.setdefault(loop, []).append(wake)
 
-        reached_all = True
         for loop, batch in batches.items():
             if loop is None:
                 _wake_all(batch)
                 continue
-            try:
+            if (task := asyncio_task()) is not None and task.get_loop() is loop.native_token:
+                task.get_loop().call_soon(_wake_all, batch)  # It is awake, so needs no system call.
+                continue
+            with suppress(RuntimeError):  # The loop has closed.
                 # One callback for each sleeper would fill the pipe that also carries signals.
                 loop.try_run_sync_soon(_wake_all, batch)
-            except RuntimeError:
-                reached_all = False
-        return reached_all
 
 
 def any_set(latches: Iterable[Latch]) -> bool:
