@@ -101,8 +101,10 @@ class Turn:
                 claim = (_TIMED, delay)
             elif (line := gate._line) is not None and self._must_yield(line):
                 claim = (_TAKEN, 0.0)
-            elif delay > NO_DELAY:
-                claim = (_FULL if delay == math.inf else _UNASKED, 0.0)
+            elif delay == math.inf:
+                claim = (_FULL, 0.0)
+            elif delay > NO_DELAY:  # Slots go stale, so a store is asked for them last.
+                claim = (_UNASKED, -gate.spacing(self.call))
             else:
                 continue
             if gate is self.gate and claim[0] != _UNASKED:

@@ -15,6 +15,7 @@ from anyretry._waiting.clock import DEFAULT, REAL
 _LOOK_UP = 0.5  # How often those who could be at the front check that it is still alive.
 _LOOK_AGAIN = 5.0  # The front's own check, in case an interrupt has swallowed a wake-up.
 _LONGEST_FETCH = 1.0
+_SOON = 0.05
 
 
 def start(call: Call, now: float) -> None:
@@ -144,7 +145,8 @@ class Waiter:
             raise self._refusal(slow, delays)
         delay = delays[gate]
         if delay == ASK_THE_STORE:
-            seconds = self._time_left(delay)
+            # The answer wakes only the front, but it may start this call's `max_wait` too.
+            seconds = min(self._time_left(delay), max(self._patience.waited, _SOON))
         else:
             longest = max(foreseen.values(), default=0.0)
             seconds = self._patience.at(gate, delay, longest, self._turn.is_head())
