@@ -73,8 +73,8 @@ class Redis:
     def __init__(self, *options):
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}"
-        self._command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port)]
-        self._command += ["--save", "", *options]
+        self._command = ["redis-server", *options, "--save", ""]  # A config file must come first.
+        self._command += ["--bind", "127.0.0.1", "--port", str(self.port)]
 
     def start(self):
         self.process = subprocess.Popen(self._command, cwd=self._home, stdout=subprocess.DEVNULL)

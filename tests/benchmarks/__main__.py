@@ -3,18 +3,18 @@
 import argparse
 from pathlib import Path
 
-from tests.benchmarks import footprint, forms, guards, queues, report, retries, scale
+from tests.benchmarks import footprint, forms, guards, queues, report, retries, scale, shared
 from tests.benchmarks.timing import Result
 
 GROUPS = {
     "retries": [retries.first_try, retries.two_failures, retries.obeying_a_hint],
     "forms": [forms.one_call, forms.blocks, forms.generators, forms.settings, forms.scopes],
     "guards": [guards.guards, guards.hedge],
-    "shared": [guards.shared],
+    "shared": [shared.guards],
     "footprint": [footprint.memory, footprint.importing],
     "scale": [scale.crowds, scale.a_million_calls],
     "queues": [queues.long_queues, queues.many_keys, queues.many_threads],
-    "throughput": [scale.one_redis],
+    "throughput": [shared.throughput],
 }
 CHARTED = {
     "First try: function": "First try: function",

@@ -2,14 +2,11 @@
 
 import circuitbreaker
 import interlock
-import limits
 import nopanic
 import pybreaker
 import pyresilience as pr
 
 from anyretry import Bulkhead, CircuitBreaker, Hedge, PerKey, RateLimit, Timeout, fallback, retrying
-from anyretry.redis import RedisStore
-from examples import servers
 from tests.benchmarks.peers import POLICY, PYRESILIENCE, async_work, nopanic_retry, work
 from tests.benchmarks.timing import OURS, Result, awaiting, calling, race
 
@@ -78,30 +75,3 @@ def hedge():
         "nopanic": awaiting(nopanic.hedge(delay=1)(async_work)),
     }
     yield Result("Hedge", "ns", race(loops, awaiting(async_work)))
-
-
-def shared():
-    if not servers.find("redis-server"):
-        print("redis-server is not installed, so the shared guards are not timed")
-        return
-    with servers.Redis() as server, RedisStore(server.url) as store:
-        ours = RateLimit(PLENTY, burst=PLENTY, name="bench", store=store)
-        # The fixed window is the quickest of its strategies.
-        theirs = limits.strategies.FixedWindowRateLimiter(limits.storage.RedisStorage(server.url))
-        quota = limits.RateLimitItemPerSecond(PLENTY)
-        loops = {OURS: calling(ours(work)), "limits": calling(lambda x: theirs.hit(quota))}
-        yield Result("shared RateLimit", "ns", race(loops, calling(work)), 1)
-
-        storage = limits.aio.storage.RedisStorage(f"async+{server.url}", implementation="redispy")
-        theirs_async = limits.aio.strategies.FixedWindowRateLimiter(storage)
-        loops = {
-            OURS: awaiting(ours(async_work)),
-            "limits": awaiting(lambda x: theirs_async.hit(quota)),
-        }
-        yield Result("shared RateLimit, async", "ns", race(loops, awaiting(async_work)), 1)
-
-        loops = {
-            OURS: calling(CircuitBreaker(name="bench", store=store)(work)),
-            "a local one": calling(CircuitBreaker()(work)),
-        }
-        yield Result("shared CircuitBreaker, closed", "ns", race(loops, calling(work)), 1 / 1.1)

@@ -1,10 +1,6 @@
-"""Crowds of waiting calls, a million calls in a row, and the most that one Redis serves."""
+"""Crowds of waiting calls, and a million calls in a row."""
 
-import asyncio
-import csv
 import gc
-import io
-import subprocess
 import sys
 import time
 import tracemalloc
@@ -22,9 +18,6 @@ from anyretry import (
     retrying,
     scope,
 )
-from anyretry.redis import RedisStore
-from anyretry.redis import _layout as layout
-from examples import servers
 
 WAITS = {
     "backoff": lambda: {"base_delay": 3600, "max_delay": 3600, "jitter": "none"},
@@ -101,30 +94,3 @@ def a_million_calls():
     yield "Through one policy, token, budget and three guards, with one call in twenty failing,"
     yield f"Python held {memory[0]:,} memory blocks after 100,000 calls,"
     yield f"and {memory[-1]:,} after a million."
-
-
-def one_redis():
-    if not servers.find("redis-server"):
-        return
-    with servers.Redis() as server, RedisStore(server.url) as store:
-        call, calls = RateLimit(1e9, burst=10**9, name="bench", store=store)(asyncio.sleep), 50_000
-
-        async def task():
-            for _ in range(calls // 100):
-                await call(0)
-
-        async def tasks():
-            await asyncio.gather(*[task() for _ in range(100)])
-
-        start = time.perf_counter()
-        asyncio.run(tasks())
-        seconds = time.perf_counter() - start
-
-        script = layout.reserve("bench", 1e-9, 1, 0)
-        command = ["EVAL", script.source, "1", script.key, *script.args]
-        options = ["-p", str(server.port), "-n", "200000", "--csv"]
-        report = subprocess.check_output(["redis-benchmark", *options, *command], text=True)
-        served = float(list(csv.reader(io.StringIO(report)))[-1][1])
-    yield f"One worker with 100 asyncio tasks made {calls / seconds:,.0f} limited calls a second."
-    yield f"Under `redis-benchmark` with 50 connections, one server ran the script {served:,.0f}"
-    yield "times a second."

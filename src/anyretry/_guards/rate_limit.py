@@ -6,17 +6,17 @@ from typing import Any
 from typing_extensions import override
 
 from anyretry._admission.call import Call
-from anyretry._admission.contract import ASK_THE_STORE, title
+from anyretry._admission.contract import title
 from anyretry._admission.guard import Form, Gate
 from anyretry._admission.stateful import Setting, clock_setting
-from anyretry._admission.waits import Waits, patience
+from anyretry._admission.waits import Waits
 from anyretry._errors import RateLimited, blame
 from anyretry._events.event import error_type
 from anyretry._events.log import logger, printable
-from anyretry._guards.store import Store, check_store, store_setting
+from anyretry._guards.store import NO_TIME, Slots, Store, check_store, store_setting
 from anyretry._values import checks
 from anyretry._values.checks import Duration
-from anyretry._waiting.clock import Clock
+from anyretry._waiting.clock import REAL, Clock
 
 # A call that was queued counts as having started up to this share of a period earlier than it did.
 # That makes up for late timers, and for time lost to a second limit.
@@ -62,7 +62,8 @@ class RateLimit(Gate):
         clock: Clock | None = None,
         store: Store | None = None,
     ) -> None:
-        self._store = check_store(store, name, clock)
+        check_store(store, name, clock)
+        self._slots: Slots | None = None  # With a store, these stand in for the timestamps.
         self._paid_at = -math.inf
         super().__init__(
             rate=rate,
@@ -75,11 +76,20 @@ class RateLimit(Gate):
             clock=clock,
             store=store,
         )
+        if store is not None and name is not None:
+            self._slots, self._clock = store._slots(name, self), REAL
+            self._joint.run(self.configure)
 
     def pause(self, seconds: Duration) -> None:
         """Admit nobody for this long. A pause that lasts longer already is kept."""
-        self._joint.run(self._pause, self._clock.now() + checks.seconds("seconds", seconds))
+        self._joint.run(self._pause, checks.seconds("seconds", seconds), self._clock.now())
         self.changed()
+
+    @override
+    def reset(self) -> None:
+        super().reset()
+        if self._slots:
+            self._change(self._slots.reset)
 
     @override
     def configure(self) -> None:
@@ -88,6 +98,8 @@ class RateLimit(Gate):
             self._paid_at = now + (self._paid_at - now) * interval / self._interval
         self._interval: float = interval
         self._slack = (self.burst - 1) * interval
+        if self._slots:
+            self._slots.configure(interval, self._slack, _BACKDATING * self.per)
 
     @override
     def forget(self) -> None:
@@ -107,23 +119,17 @@ class RateLimit(Gate):
 
     @override
     def delay(self, call: Call, now: float) -> float:
+        if self._slots is not None:
+            return self._slots.delay(call, self.spacing(call))
         if self._paused_until > now:
             return max(self._paused_until, self._paid_at - self._slack) - now
-        if self._store and (slot := call.notes.get((self, "slot"), ASK_THE_STORE)) is not None:
-            return slot if slot == ASK_THE_STORE else slot - now  # type: ignore[no-any-return]
         owed = self._paid_at - now
         return (owed if owed > 0.0 else 0.0) - self._slack
 
     @override
     def _fetch(self, call: Call) -> Waits[None]:
-        assert self._store is not None and self.name is not None
-        longest = patience(self.max_wait) + 1e-9
-        answer = yield from self._store._reserve(
-            self.name, self.spacing(call), self._slack, longest
-        )
-        if answer is not None and not answer[0]:
-            raise self.refusal(call, answer[1])
-        call.notes[self, "slot"] = answer and self._clock.now() + answer[1]
+        assert self._slots is not None
+        return self._slots.fetch(call)
 
     @override
     def spacing(self, call: Call) -> float:
@@ -131,6 +137,8 @@ class RateLimit(Gate):
 
     @override
     def take(self, call: Call, now: float) -> None:
+        if self._slots is not None:
+            return self._slots.take(call, self.spacing(call))
         spacing = self._interval
         if call.notes or call.waited:
             spacing = self.spacing(call)
@@ -157,20 +165,33 @@ class RateLimit(Gate):
     @override
     def release(self, call: Call, now: float) -> None:
         if call.hint:
-            self._pause(now + call.hint)
+            self._pause(call.hint, now)
         if call.notes and (actual := call.notes.pop((self, "actual"), None)) is not None:
             difference = actual * self._interval - self.spacing(call)
-            self._paid_at = max(self._paid_at, now) + difference
+            if self._slots is None:
+                self._paid_at = max(self._paid_at, now) + difference
+            elif difference:
+                self._slots.settle(difference)
             if difference < 0:
                 self.changed()
 
-    def _pause(self, until: float) -> None:
-        self._paused_until = max(self._paused_until, until)
+    def _pause(self, seconds: float, now: float) -> None:
+        if self._slots is None:
+            self._paused_until = max(self._paused_until, now + seconds)
+        else:
+            self._slots.pause(seconds)
+
+    def _paused_for(self) -> float:
+        if self._slots is not None:
+            return self._slots.paused_for
+        return max(self._paused_until - self._clock.now(), 0.0)
 
     @override
     def refusal(self, call: Call, seconds: float | None) -> RateLimited:
         limit = f"allows {self.rate:g}{'' if self.cost else ' calls'} in {self.per:g} s"
-        if self._paused_until > self._clock.now():
+        if self._slots and self._slots.is_unanswered and not seconds:
+            return RateLimited(f"{title(self, call.target)} {NO_TIME}")
+        if self._paused_for():
             limit = "is paused"
         when = "" if seconds is None else f", in {seconds:.3g} s,"
         return RateLimited(
@@ -181,11 +202,11 @@ class RateLimit(Gate):
 
     @override
     def is_idle(self, now: float) -> bool:
-        return max(self._paid_at, self._paused_until) <= now
+        return self._slots.is_idle if self._slots else max(self._paid_at, self._paused_until) <= now
 
     @override
     def snapshot(self) -> dict[str, Any]:
-        paused_for = max(self._paused_until - self._clock.now(), 0.0)
+        paused_for = self._paused_for()
         figures = {"rate": self.rate / self.per, "queued": self.queued, "paused_for": paused_for}
         return super().snapshot() | figures
 

@@ -1,4 +1,4 @@
-"""Rate limits and circuits that many workers share. Needs the ``redis`` extra."""
+"""Limits, bulkheads and circuits that many workers share. Needs the ``redis`` extra."""
 
 from anyretry.redis._store import RedisStore
 

@@ -1,131 +1,185 @@
-"""The connections to one server or a cluster, run by the store's own thread."""
+"""The store's connections: one to each primary. Only the store's thread uses them."""
 
-import re
+import math
+import socket
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, TypeAlias
-from urllib.parse import urlsplit
+from typing import Any
 
 import redis
-from redis.connection import parse_url
-from redis.exceptions import AskError, MovedError
+from redis.backoff import NoBackoff
+from redis.cluster import ClusterNode
+from redis.exceptions import AskError
+from redis.retry import Retry
 
-from anyretry.redis._express import ExpressLine
+from anyretry._waiting.clock import REAL
+from anyretry.redis._clients import Address, Server
 from anyretry.redis._layout import Script
 
-Address: TypeAlias = tuple[str, int] | None  # None is the URL's own.
-
-_SOCKET_TIMEOUT = 0.4
-_MOST_REDIRECTIONS = 5
-
-
-def parse(url: str) -> tuple[dict[str, Any], str]:
-    """Give a URL's connection options, and its address without any secret."""
-    if not isinstance(url, str):
-        raise TypeError(f"url must be a string, not a {type(url).__name__}")
-    # redis-py's own messages may quote a piece of the password, so none is passed on.
-    try:
-        parts = urlsplit(url.strip())
-        options = {"socket_timeout": _SOCKET_TIMEOUT, "socket_connect_timeout": _SOCKET_TIMEOUT}
-        options |= parse_url(parts.scheme + url.strip()[len(parts.scheme) :])  # type: ignore[no-untyped-call]
-        options |= {"decode_responses": False, "protocol": 2}
-        _connection(options)
-        if parts.scheme == "unix":
-            is_whole = bool(parts.path)
-        else:
-            is_whole = bool(parts.hostname and re.fullmatch(r"(/\d*)?/?", parts.path))
-        is_valid = is_whole and not parts.fragment and (not parts.query or "=" in parts.query)
-    except (TypeError, ValueError, redis.RedisError):
-        is_valid = False
-    if not is_valid:
-        raise ValueError(
-            "url must look like redis://[user:password@]host[:port][/db], or use rediss:// or "
-            "unix://, with only redis-py's options after `?`; percent-encode a password's / ? # @"
-        )
-    return options, f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
-
-
-def _connection(options: dict[str, Any]) -> Any:
-    options = dict(options)
-    for pool_only in ("max_connections", "timeout"):
-        options.pop(pool_only, None)
-    return options.pop("connection_class", redis.Connection)(**options)
+_MOST_STEPS = 6  # The round trips that it can take to connect.
 
 
 class Connections:
-    def __init__(self, options: dict[str, Any]) -> None:
-        self._options = options
-        self._connections: dict[Address, Any] = {}
-        self._homes: dict[str, Address] = {}  # Where a cluster said that each key lives.
-        self._express: dict[Address, ExpressLine] = {}
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._open: dict[Address | None, Any] = {}  # None is the server's own address.
+        self._primary: Address | None = None
+        self._cluster: Any = None  # It knows where each key lives, and follows redirections.
+        self._is_lost = True
+        # Sockets time out by themselves. This is for what cannot: a name look-up, or users' code.
+        self.overdue_at = math.inf
 
     def run(self, scripts: Sequence[Script]) -> list[Any]:
-        """Run scripts, in one round trip to each server."""
-        was_connected = bool(self._connections)
-        try:
-            return self._run(scripts)
-        except Exception as error:
-            self.close()
-            if not (was_connected and isinstance(error, redis.ConnectionError)):
-                raise
-        return self.run(scripts)  # Servers drop idle connections, which is no outage.
+        """Run scripts, in one round trip. Give each one's reply, or its error."""
+        were_open = bool(self._open)
+        replies = self._run(scripts)
+        # Servers and proxies drop idle connections, which is no outage.
+        dropped = [n for n, reply in enumerate(replies) if type(reply) is redis.ConnectionError]
+        if were_open and dropped:
+            for n, reply in zip(dropped, self._run([scripts[n] for n in dropped]), strict=True):
+                replies[n] = reply
+        return replies
 
-    def express_line(self, key: str) -> ExpressLine | None:
-        """Give the spare connection for a key. Any thread may ask."""
-        line = self._express.get(self._homes.get(key))
-        return line if line is not None and line.is_open else None
+    def primaries(self) -> set[Address | None]:
+        if self._cluster is None:
+            return {self._primary}
+        return {(node.host, node.port) for node in self._cluster.get_primaries()}
 
-    def open_express_line(self, key: str) -> None:
-        if self.express_line(key) is None:
-            home = self._homes.get(key)
-            with suppress(redis.RedisError):  # A server that is full can do without.
-                self._express[home] = ExpressLine(self._new_connection(home))
+    def connect(self, address: Address | None) -> Any:
+        """Open a new connection, which is the caller's to close."""
+        options = self._server.options_for(address)
+        if "host" in options:
+            self.expect_progress(steps=1)
+            socket.getaddrinfo(options["host"], None)
+        self.expect_progress()
+        connection = self._server.connection(address)
+        connection.connect()
+        self.expect_progress()
+        return connection
+
+    def expect_progress(self, steps: int = _MOST_STEPS) -> None:
+        self.overdue_at = REAL.now() + steps * self._server.options["socket_timeout"]
+
+    def look_again(self) -> None:
+        """Before the next round trip, find out whether a replica has taken over."""
+        self._is_lost = True
 
     def close(self) -> None:
-        self._homes.clear()
-        while self._express:
-            self._express.popitem()[1].close()
-        while self._connections:
-            self._connections.popitem()[1].disconnect()
+        while self._open:
+            self._open.popitem()[1].disconnect()
+        self._replace_cluster(None)
+        for client in self._server.sentinel.sentinels if self._server.sentinel else ():
+            client.close()
 
     def _run(self, scripts: Sequence[Script]) -> list[Any]:
-        connections = [self._connect(self._homes.get(script.key)) for script in scripts]
-        outgoing: dict[Any, list[bytes]] = {}
-        for connection, script in zip(connections, scripts, strict=True):
-            outgoing.setdefault(connection, []).append(script.packed())
-        for connection, chunks in outgoing.items():
-            connection.send_packed_command([b"".join(chunks)])
-        replies = [_read(connection) for connection in connections]
-        return [self._follow(*pair) for pair in zip(scripts, replies, strict=True)]
+        by_home: dict[Address | None, list[int]] = {}
+        try:
+            if self._is_lost:
+                self._find_primaries()
+            for n, script in enumerate(scripts):
+                by_home.setdefault(self._home_of(script.key), []).append(n)
+        except Exception as error:
+            self._is_lost = True
+            return [error] * len(scripts)
+
+        # A node that fails spoils only its own scripts, so leases on the others are still renewed.
+        replies: dict[int, Any] = {}
+        for step in self._send, self._receive:
+            for home, numbers in list(by_home.items()):
+                try:
+                    replies.update(step(home, {n: scripts[n] for n in numbers}))
+                except Exception as error:
+                    replies.update(dict.fromkeys(by_home.pop(home), error))
+                    self._is_lost = True
+                    if home in self._open:
+                        self._open.pop(home).disconnect()
+        return [self._follow(script, replies[n]) for n, script in enumerate(scripts)]
+
+    def _send(self, home: Address | None, scripts: dict[int, Script]) -> dict[int, Any]:
+        connection = self._connection_to(home)
+        commands = [script.command for script in scripts.values()]
+        connection.send_packed_command(connection.pack_commands(commands))
+        return {}
+
+    def _receive(self, home: Address | None, scripts: dict[int, Script]) -> dict[int, Any]:
+        return {n: read_reply(self._open[home]) for n in scripts}
 
     def _follow(self, script: Script, reply: Any) -> Any:
-        """Follow a cluster's redirections, if the reply is one."""
-        for _ in range(_MOST_REDIRECTIONS):
-            if not isinstance(reply, AskError):
-                return reply
-            address = (reply.host or self._options["host"], reply.port)
-            connection = self._connect(address)
-            if isinstance(reply, MovedError):
-                self._homes[script.key] = address
-            else:  # The slot is on its way there.
-                connection.send_command("ASKING")
-                connection.read_response()
-            connection.send_packed_command([script.packed()])
-            reply = _read(connection)
-        raise redis.RedisError("too many redirections")
+        if isinstance(reply, AskError) and self._cluster:  # MovedError is one too.
+            self.expect_progress()
+            try:
+                return self._cluster.execute_command(*script.command)
+            except Exception as error:
+                return error
+        return reply
 
-    def _connect(self, address: Address) -> Any:
-        if address not in self._connections:
-            self._connections[address] = self._new_connection(address)
-        return self._connections[address]
+    def _connection_to(self, home: Address | None) -> Any:
+        if home not in self._open:
+            self._open[home] = self.connect(home)
+        return self._open[home]
 
-    def _new_connection(self, address: Address) -> Any:
-        elsewhere = {} if address is None else {"host": address[0], "port": address[1]}
-        return _connection(self._options | elsewhere)
+    def _home_of(self, key: str) -> Address | None:
+        if self._cluster is None:
+            return self._primary
+        node = self._cluster.get_node_from_key(key)
+        return node.host, node.port
+
+    def _find_primaries(self) -> None:
+        server = self._server
+        self.expect_progress()
+        if server.sentinel:
+            self._primary = server.sentinel.discover_master(server.service)
+        elif self._cluster:
+            with suppress(Exception):  # The old map still serves the nodes that are up.
+                self._map_cluster()
+        else:
+            self.close()  # The name may lead to another server by now.
+            if server.cluster_nodes or self._is_cluster_node():
+                self._map_cluster()
+        for home in self._open.keys() - self.primaries():
+            self._open.pop(home).disconnect()
+        self._is_lost = False
+
+    def _is_cluster_node(self) -> bool:
+        connection = self._connection_to(None)
+        connection.send_command("HELLO", 2)  # Which no ACL can refuse.
+        facts = read_reply(connection)
+        return "host" in self._server.options and isinstance(facts, list) and b"cluster" in facts
+
+    def _map_cluster(self) -> None:
+        server = self._server
+
+        # RedisCluster passes on only the options that it knows of, which leaves out some for TLS.
+        class Connection(server.connection_class):  # type: ignore[name-defined,misc]
+            def __init__(self, host: str, port: int, **ignored: Any) -> None:
+                super().__init__(**server.options_for((host, port)))
+
+        known = self._cluster.get_nodes() if self._cluster else []
+        seeds = server.cluster_nodes or [(server.options["host"], server.options.get("port", 6379))]
+        host, port = seeds[0]
+        cluster = redis.RedisCluster(
+            url=f"redis://[{host}]:{port}" if ":" in host else f"redis://{host}:{port}",
+            startup_nodes=[
+                ClusterNode(*address)  # type: ignore[no-untyped-call]
+                for address in [*((node.host, node.port) for node in known), *seeds]
+            ],
+            connection_class=Connection,
+            address_remap=server.address_remap,
+            require_full_coverage=False,
+            retry=Retry(NoBackoff(), 0),
+            protocol=2,
+        )
+        self._replace_cluster(cluster)
+
+    def _replace_cluster(self, cluster: Any) -> None:
+        if self._cluster:
+            self._cluster.disconnect_connection_pools()
+        self._cluster = cluster
 
 
-def _read(connection: Any) -> Any:
+def read_reply(connection: Any) -> Any:
+    """Give the next reply. The server's refusal of one command is a reply like any other."""
     try:
         return connection.read_response()
-    except AskError as redirect:
-        return redirect.with_traceback(None)
+    except redis.ResponseError as error:
+        return error.with_traceback(None)

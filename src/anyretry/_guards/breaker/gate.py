@@ -18,8 +18,9 @@ from anyretry._errors import CircuitOpen, underlying
 from anyretry._guards.breaker import circuit as steps
 from anyretry._guards.breaker.hangs import Hangs
 from anyretry._guards.breaker.replica import LocalCircuit, Step
+from anyretry._guards.breaker.shared import SharedCircuit
 from anyretry._guards.breaker.window import Window
-from anyretry._guards.store import Store, check_store, store_setting
+from anyretry._guards.store import NO_TIME, Store, check_store, store_setting
 from anyretry._scopes.scope import attempt_number
 from anyretry._values import checks
 from anyretry._values.checks import Duration
@@ -88,7 +89,7 @@ class CircuitBreaker(Gate):
         clock: Clock | None = None,
         store: Store | None = None,
     ) -> None:
-        self._store = check_store(store, name, clock)
+        check_store(store, name, clock)
         # For each call, when it started, and its probe or the window that its outcome belongs in.
         # A change of state discards the window, and with it any outcome that comes late.
         self._running: dict[Call, tuple[float, Window | _Probe | None]] = {}
@@ -105,11 +106,16 @@ class CircuitBreaker(Gate):
             clock=clock,
             store=store,
         )
-        self._local = LocalCircuit(name, self.window, self._clock, self._store, self.changed)
+        self._shared: SharedCircuit | None = None
+        if store is not None and name is not None:
+            self._shared = SharedCircuit(name, self.window, self._clock, self.changed, store)
+        self._local = self._shared or LocalCircuit(name, self.window, self._clock, self.changed)
 
     @property
     def state(self) -> Literal["closed", "open", "half_open"]:
         """``"closed"``, ``"open"`` or ``"half_open"``."""
+        if self._shared:
+            self._shared.must_wait(None)  # Which has it read again, if it may be out of date.
         circuit = self._local.circuit
         if circuit.open_until is None:
             return "closed"
@@ -144,7 +150,9 @@ class CircuitBreaker(Gate):
     @override
     def delay(self, call: Call, now: float) -> float:
         local = self._local
-        if not local.has_caught_up:
+        if local.counts is not None and local.has_caught_up:
+            return 0.0
+        if (shared := self._shared) and shared.must_wait(call):
             return ASK_THE_STORE
         if local.counts is not None:
             return 0.0
@@ -160,18 +168,20 @@ class CircuitBreaker(Gate):
             raise CircuitOpen(
                 f"{title(self, call.target)} is half-open, and waiting for its probes"
             )
-        return 0.0 if self._store is None else ASK_THE_STORE
+        return 0.0 if shared is None or shared.is_alone else ASK_THE_STORE
 
     @override
     def _fetch(self, call: Call) -> Waits[None]:
-        if not self._local.has_caught_up:
-            yield from self._local.catch_up()
-            return
-        # The store has the last word: another worker may have taken the place, or by the server's
-        # clock it may be a moment too soon, and worth asking again.
-        probe = call.notes[self, "probe"] = _new_id()
-        call.cleanups += (partial(self._settle, _Probe("", probe), None, None),)
-        yield from self._local.take_and_confirm(self._admit(probe), call)
+        shared = self._shared
+        assert shared is not None
+        has_place = shared.circuit.has_probe(call.notes.get((self, "probe"), ""))
+        if shared.counts is None and not has_place and not shared.must_wait(call):
+            # The store has the last word: another worker may have taken the place, or by the
+            # server's clock it may be a moment too soon, and worth asking again.
+            probe = call.notes[self, "probe"] = _new_id()
+            call.cleanups += (partial(self._settle, _Probe("", probe), None, None),)
+            shared.take_on_approval(self._admit(probe), call)
+        yield from shared.wait(call)
 
     @override
     def take(self, call: Call, now: float) -> None:
@@ -255,7 +265,7 @@ class CircuitBreaker(Gate):
 
     @override
     def refusal(self, call: Call, seconds: float | None) -> CircuitOpen:
-        return CircuitOpen(f"{title(self, call.target)} had no time to hear from its store")
+        return CircuitOpen(f"{title(self, call.target)} {NO_TIME}")
 
     @override
     def is_idle(self, now: float) -> bool:
