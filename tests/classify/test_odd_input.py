@@ -77,4 +77,4 @@ def test_no_client_library_is_imported():
         new = {name.split(".")[0] for name in set(sys.modules) - before}
         print(*sorted(new - sys.stdlib_module_names))
     """
-    assert set(python("-c", check).split()) - {"typing_extensions"} == {"anyretry", "wrapt"}
+    assert set(python("-c", check).split()) == {"anyretry", "wrapt"}

@@ -2,8 +2,6 @@ import math
 from functools import partial
 from typing import Any
 
-from typing_extensions import override
-
 from anyretry._admission.stateful import Setting, Stateful, clock_setting
 from anyretry._scopes.scope import current_level, is_retrying
 from anyretry._values import checks
@@ -47,14 +45,12 @@ class RetryBudget(Stateful):
             ratio=ratio, min_per_second=min_per_second, window=window, name=name, clock=clock
         )
 
-    @override
     def forget(self) -> None:
         self._new_calls = 0  # Since the last tally.
         self._recent_calls = 0.0  # Fading, so as to count about one window's.
         self._tallied = self._tally_at = self._clock.now()
         self._balance = self._most() if self.min_per_second else 0.0
 
-    @override
     def snapshot(self) -> dict[str, Any]:
         self._joint.run(self._tally)
         return super().snapshot() | {"available": math.floor(self._balance + 1e-9)}
