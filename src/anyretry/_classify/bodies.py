@@ -20,7 +20,7 @@ def body_of(holders: tuple[Any, ...]) -> dict[str, Any]:
     for holder in holders:
         stored = getattr(holder, "__dict__", {})
         for place in _PLACES:
-            if (body := _parsed(stored.get(place))) is not None:
+            if place in stored and (body := _parsed(stored[place])) is not None:
                 inner = body.get("error")
                 return inner if type(inner) is dict else body
     return {}
@@ -41,6 +41,8 @@ def _parsed(body: object) -> dict[str, Any] | None:
 
 def codes_in(body: dict[str, Any]) -> list[str]:
     """List a body's codes in one spelling: "rate_limit" and "rateLimit" are both "ratelimit"."""
+    if not body:
+        return []
     parts = [body, body.get("details"), *_members(body, "errors"), *_members(body, "details")]
     return [
         re.sub(r"[\W_]", "", str(code).lower())

@@ -1,11 +1,12 @@
 """HTTP statuses and headers, wherever clients keep them."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from anyretry._classify import bodies
 from anyretry._classify.hints import Headers, asked_wait, is_used_up, quota_wait, retry_after_wait
-from anyretry._classify.origins import is_a, package_of
+from anyretry._classify.origins import is_a, lineage, package_of
 from anyretry._classify.trailers import trailer_wait
 from anyretry._classify.verdict import NO_EFFECT, PERMANENT, THROTTLED, TRANSIENT, Verdict
 from anyretry._errors import Rejected, underlying
@@ -36,17 +37,22 @@ def holders_of(source: object) -> tuple[Any, ...]:
 
 def status_of(source: object) -> int | None:
     """Find the HTTP status of an error or a response."""
+    return _status_in(holders_of(source))
+
+
+def _status_in(holders: tuple[Any, ...]) -> int | None:
     try:
-        for holder in holders_of(source):
+        for holder in holders:
             if type(holder) is dict and "ResponseMetadata" in holder:  # botocore
                 status = holder["ResponseMetadata"].get("HTTPStatusCode")
             else:
                 for name in ("status_code", "status", "http_status"):
-                    if isinstance(status := read(holder, name), int):
+                    if (status := read(holder, name)) is not None and isinstance(status, int):
                         break
-            if isinstance(status, int) and 100 <= status <= 599:
+            if status is not None and isinstance(status, int) and 100 <= status <= 599:
                 return int(status)
         # `code` is taken only as stored: as a property it is often deprecated, and warns.
+        source = holders[0]
         code = getattr(source, "__dict__", {}).get("code") or getattr(type(source), "code", None)
         if isinstance(code, int) and 100 <= code <= 599:
             return None if package_of(type(source)) in _OTHER_PROTOCOLS else int(code)
@@ -57,27 +63,46 @@ def status_of(source: object) -> int | None:
 
 def headers_of(source: object) -> Headers:
     """Give a function that finds a header, by its lower-case name, in an error or a response."""
-    tables = []
-    for holder in holders_of(source):
+    return _headers_in(holders_of(source))
+
+
+def _headers_in(holders: tuple[Any, ...]) -> Headers:
+    getters = []
+    for holder in holders:
         table = read(holder, "headers")
         if table is None and isinstance(holder, dict):  # botocore, or httplib2
             table = holder.get("ResponseMetadata", {}).get("HTTPHeaders", holder)
-        if isinstance(table, dict):  # The clients' own classes ignore case, and a dict does not.
-            tables.append({str(name).strip().lower(): value for name, value in table.items()})
-        elif table is not None:
-            tables.append(table)
-    return partial(_look_up, tables)
+        if table is not None:
+            getters.append(_getter(table))
+    return partial(_look_up, getters)
 
 
-def _look_up(tables: list[Any], name: str) -> str | None:
-    for table in tables:
+def _getter(table: Any) -> Callable[[str], object]:
+    # Most headers that we ask for are absent, which these two find out by raising an error. So we
+    # read what they store, for as long as they keep it under these names.
+    cls: type = type(table)
+    kind = lineage(cls)[0]
+    if kind in ("httpx.Headers", "httpx2.Headers") and (rows := getattr(table, "_list", None)):
+        values = {name: value for _, name, value in rows}
+        if len(values) == len(rows):  # Otherwise one is repeated, and the client joins them.
+            return lambda name: values.get(name.encode())
+    elif kind == "requests.CaseInsensitiveDict" and (pairs := getattr(table, "_store", None)):
+        return lambda name: pairs[name][1] if name in pairs else None
+    elif isinstance(table, dict):  # The clients' own classes ignore case, and a dict does not.
+        return {str(name).strip().lower(): value for name, value in table.items()}.get
+    return lambda name: table.get(name)
+
+
+def _look_up(getters: list[Callable[[str], object]], name: str) -> str | None:
+    for get in getters:
         try:
-            value = table.get(name)
+            if (value := get(name)) is None:
+                continue
         except Exception:
             continue
         if isinstance(value, bytes):
             value = value.decode("latin-1")
-        if value is not None and isinstance(value, str | int | float):
+        if isinstance(value, (str, int, float)):
             text = str(value).strip()
             return text if len(text) <= _LONGEST_HEADER else None
     return None
@@ -93,14 +118,15 @@ def codes_of(source: object) -> list[str]:
 
 
 def by_status(source: object) -> Verdict | None:
-    status = status_of(source)
+    holders = holders_of(source)
+    status = _status_in(holders)
     if status is None or status < 400:
         return None  # An error that carries a successful response is about something else.
     if status == 429:
         return PERMANENT if bodies.says_unpaid(codes_of(source)) else THROTTLED
     if status == 403:
         return THROTTLED if _forbidden_for_now(source) else PERMANENT
-    if status == 503 and retry_after_wait(headers_of(source)) is not None:
+    if status == 503 and retry_after_wait(_headers_in(holders)) is not None:
         return NO_EFFECT  # Only a server that turns a request away on purpose names a time.
     return TRANSIENT if status in TRANSIENT_STATUSES else PERMANENT
 
@@ -156,14 +182,11 @@ def _hint_in(source: Any) -> float | None:
     return None
 
 
-def _hint_in_reply(source: object) -> float | None:
-    headers = headers_of(source)
-    if (wait := asked_wait(headers)) is None and (wait := _googles_hint(source)) is None:
-        return quota_wait(headers)
-    return wait
-
-
-def _googles_hint(source: Any) -> float | None:
-    if is_a(source, "google.GoogleAPICallError"):
-        return bodies.retry_info(source.details)
-    return bodies.retry_info(bodies.body_of(holders_of(source)).get("details"))
+def _hint_in_reply(source: Any) -> float | None:
+    holders = holders_of(source)
+    headers = _headers_in(holders)
+    if (wait := asked_wait(headers)) is not None:
+        return wait
+    is_googles = is_a(source, "google.GoogleAPICallError")
+    details = source.details if is_googles else bodies.body_of(holders).get("details")
+    return quota_wait(headers) if (wait := bodies.retry_info(details)) is None else wait

@@ -7,7 +7,7 @@ from typing import Any
 
 
 def package_of(cls: type) -> str:
-    return cls.__module__.partition(".")[0]
+    return str(getattr(cls, "__module__", "")).partition(".")[0]
 
 
 def package_at(frame: FrameType) -> str:

@@ -3,6 +3,7 @@
 from anyretry._classify.http import is_transient_response, retry_after
 from anyretry._errors import AttemptTimeout
 from anyretry._retry.record import Record
+from anyretry._safety.failures import failures_in
 from anyretry._safety.own import KnowsItsHazards
 from anyretry._safety.spent import any_argument, is_one_shot, is_spent
 from anyretry._safety.transactions import leaves_transaction_open
@@ -66,12 +67,13 @@ def _hazard(
             by_default = policy.retry_on_result is is_transient_response
         else:
             by_default = call.match == "transient"  # Any other yes is the user's own decision.
-        if by_default and not call.idempotent and may_have_applied(outcome):
+        failures = [] if error is None else failures_in(error)
+        if by_default and not call.idempotent and may_have_applied(outcome, failures):
             return "may_have_applied"
         if (
             error is not None
             and call.terms.before_retry is None  # Which may roll back.
-            and leaves_transaction_open(error, call.fn, call.args, call.kwargs)
+            and leaves_transaction_open(failures, call.fn, call.args, call.kwargs)
         ):
             return "open_transaction"
     if not policy.allow_spent_arguments:

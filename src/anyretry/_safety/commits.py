@@ -14,8 +14,10 @@ _STATEMENTS = ("query", "sql", "operation", "statement")
 
 def is_lost_commit(failure: Failure) -> bool:
     for error in failure.errors:
-        if "UnknownTransactionCommitResult" in vars(error).get("_error_labels", ()):  # PyMongo
+        if "UnknownTransactionCommitResult" in error.__dict__.get("_error_labels", ()):  # PyMongo
             return True
+    if failure.packages.isdisjoint(PACKAGES):
+        return False
     for package, frame in failure.frames:
         if package == "django" and frame.f_code.co_name == "run_and_clear_commit_hooks":
             return True  # An `on_commit` hook failed, so the COMMIT is in no doubt: it applied.

@@ -4,8 +4,9 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from anyretry._classify.origins import package_of
 from anyretry._safety.failures import Failure
-from anyretry._safety.looking import by_class, package_of
+from anyretry._safety.looking import by_class
 
 _BUSY, _IN_TRANSACTION = 1, (2, 3)  # libpq's states.
 _MYSQL_GOODBYES = (1053, 1927, 4031)  # Shutting down, killed, and idle for too long.
@@ -83,7 +84,7 @@ _toolkit_of = by_class({"django.Error": "django", "sqlalchemy.DBAPIError": "sqla
 
 def drivers_behind(failure: Failure) -> set[str]:
     """Name the drivers whose connections a failure concerns."""
-    packages = failure.packages()
+    packages = failure.packages
     if packages.isdisjoint(PACKAGES):
         return set()
     found = packages & _BARE

@@ -3,14 +3,16 @@
 Few errors say. But the client's frames in the traceback still hold its request or its response.
 """
 
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
 from types import FrameType
 from typing import Any
 
+from anyretry._classify.origins import held_in
 from anyretry._classify.resends import was_resent
 from anyretry._safety.failures import HTTP_CLIENTS, Failure
 from anyretry._safety.looking import by_class, is_one_of, stored
+
+WRITES = ("POST", "PATCH")
 
 # Where errors and frames keep them. An earlier hop comes first, since a redirect may turn a POST
 # into a GET.
@@ -31,19 +33,27 @@ _is_failure_to_connect = is_one_of(
 
 
 class Exchange:
-    def __init__(self, status: int | None = None) -> None:
-        self.status = status  # If it was the status that failed the call.
-        self.method: str | None = None  # Of the first hop.
-        self.headers: list[tuple[str, str]] = []  # With names in lower case.
-        self.was_sent = True
-        self.was_redirected = False
-        self.was_resent = False  # By `protect`, after a send whose fate is unknown.
+    status: int | None = None  # If it was the status that failed the call.
+    method: str | None = None  # Of the first hop.
+    was_sent = True
+    was_redirected = False
+    was_resent = False  # By `protect`, after a send whose fate is unknown.
+    is_harmless = False  # Its method is known and is no write, so the rest need not be learnt.
+    _tables: tuple[Any, ...] = ()
 
     def note(self, method: Any, headers: Any = None) -> None:
         if self.method is None and method is not None:
             self.method = _text(method).upper()
-        if hasattr(headers, "items"):
-            self.headers += [(_text(name).lower(), _text(value)) for name, value in headers.items()]
+            self.is_harmless = self.method not in WRITES
+        self._tables += (headers,)
+
+    def headers(self) -> Iterator[tuple[str, str]]:
+        """Yield those of every hop, with names in lower case. This is slow, so ask for it last."""
+        for table in {id(table): table for table in self._tables if table is not None}.values():
+            try:
+                yield from [(_text(name).lower(), _text(value)) for name, value in table.items()]
+            except Exception:
+                continue
 
     def learn(self, value: Any) -> None:
         """Take what there is to know from a request, a response, or a list of earlier responses."""
@@ -54,33 +64,48 @@ class Exchange:
                     self.was_redirected |= 300 <= (_status(hop) or 0) < 400  # Or it was a login.
         elif reader := _reader(value):
             self.was_resent |= was_resent(value)
-            with suppress(Exception):  # Made by hand, as in a test, with parts missing.
+            try:
                 reader(self, value)
+            except Exception:  # Made by hand, as in a test, with parts missing.
+                return
+
+    def search(self, variables: Mapping[str, Any]) -> None:
+        for name in _HOLDERS:
+            if name in variables and not self.is_harmless:
+                self.learn(variables[name])
 
 
 def exchange_of(response: object) -> Exchange:
-    exchange = Exchange(status=_status(response))
+    exchange = Exchange()
+    exchange.status = _status(response)
     exchange.learn(response)
     return exchange
 
 
-def exchange_behind(failure: Failure) -> Exchange | None:
-    frames = [(package, frame) for package, frame in failure.frames if package in HTTP_CLIENTS]
-    holders = [vars(error) for error in failure.errors]
-    if not frames and not any(holders):
-        return None
+def write_behind(failure: Failure) -> Exchange | None:
+    """Give the exchange that failed, unless there is none, or it is known to be no write."""
     exchange = Exchange()
-    for package, frame in frames:
-        _learn_from_frame(exchange, package, frame)
-    for error, holder in zip(failure.errors, holders, strict=True):
-        exchange.was_resent |= was_resent(error)
-        for name in _HOLDERS:
-            exchange.learn(holder.get(name))
-        exchange.status = exchange.status or _failing(holder.get("response")) or _failing(error)
-    if exchange.method is None:
+    is_possible = False
+    for package, frame in failure.frames:
+        if package in HTTP_CLIENTS:
+            is_possible = True
+            _learn_from_frame(exchange, package, frame)
+            if exchange.is_harmless:
+                return None
+    is_running = False
+    for error in failure.errors:
+        if held := error.__dict__:
+            is_possible = True
+            is_running |= bool(held.get("still_running"))
+            exchange.was_resent |= was_resent(error)
+            exchange.search(held)
+            exchange.status = exchange.status or _failing(held.get("response")) or _failing(error)
+    if exchange.is_harmless or not is_possible:
+        return None
+    if exchange.method is None and "aiohttp" in failure.packages:
         exchange.learn(_response_being_streamed(failure))
 
-    if any(holder.get("still_running") for holder in holders):
+    if is_running:
         exchange.was_sent = True  # Or it soon will be, by the abandoned thread.
     elif any(map(_is_failure_to_connect, failure.errors)):
         exchange.was_sent, exchange.status = False, None  # Any status is a proxy's.
@@ -94,23 +119,18 @@ def _learn_from_frame(exchange: Exchange, package: str, frame: FrameType) -> Non
     if package == "urllib3" and function in ("request", "urlopen"):
         exchange.was_redirected |= bool(local.get("redirect_location"))
         exchange.note(local.get("method"), local.get("headers"))
-    for name in _HOLDERS:
-        exchange.learn(local.get(name))
+    exchange.search(local)
 
 
 def _response_being_streamed(failure: Failure) -> object:
     """Find the owner of aiohttp's `response.content`, which only the caller still holds."""
     readers = [frame.f_locals.get("self") for name, frame in failure.frames if name == "aiohttp"]
-    for value in _locals(frame for name, frame in failure.frames if readers and name != "anyretry"):
-        if _reader(value) is _aiohttp_response:
-            content = stored(value).get("content")
-            if any(content is reader for reader in readers):
-                return value
+    frames = (frame for name, frame in failure.frames if name != "anyretry")
+    for response in held_in(frames, "aiohttp.ClientResponse"):
+        content = stored(response).get("content")
+        if any(content is reader for reader in readers):
+            return response
     return None
-
-
-def _locals(frames: Iterable[FrameType]) -> list[Any]:
-    return [value for frame in frames for value in list(frame.f_locals.values())]
 
 
 def _text(value: object) -> str:
@@ -147,9 +167,8 @@ def _urllib_request(exchange: Exchange, request: Any) -> None:
 
 
 def _urllib_response(exchange: Exchange, response: Any) -> None:
-    if "url" in vars(
-        response
-    ):  # urllib sets it. Others who use `http.client` are not ours to judge.
+    # urllib sets this. Others who use `http.client` are not ours to judge.
+    if "url" in vars(response):
         exchange.note(response._method)
 
 

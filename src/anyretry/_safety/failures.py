@@ -2,10 +2,10 @@
 
 import builtins
 from types import FrameType
-from typing import NamedTuple
 
+from anyretry._classify.origins import frames_of, package_at, package_of
 from anyretry._errors import leaves
-from anyretry._safety.looking import package_of
+from anyretry._safety.looking import per_class
 
 _MOST_ERRORS = 2000
 _ARGS = vars(BaseException)["args"]  # A subclass may hide it behind anything.
@@ -18,26 +18,19 @@ HTTP_CLIENTS = frozenset(
 )
 
 
-class Failure(NamedTuple):
+class Failure:
     """One thing that went wrong: an error, and those that it was made from."""
 
-    errors: list[BaseException]
-    frames: list[tuple[str, FrameType]]  # With their packages, outermost first.
+    __slots__ = ("errors", "frames", "packages")
 
-    def packages(self) -> set[str]:
-        """Name the packages that defined its errors, or that they passed through."""
-        found = {package for package, _ in self.frames}
-        found.update(package_of(cls) for error in self.errors for cls in type(error).__mro__[:-3])
-        return found
+    def __init__(self) -> None:
+        self.errors: list[BaseException] = []
+        self.frames: list[tuple[str, FrameType]] = []  # With their packages, outermost first.
+        self.packages: set[str] = set()  # Those that defined its errors, or that they came through.
 
 
-def failures_in(error: BaseException, packages: frozenset[str]) -> list[Failure]:
-    """List an error's own failure, a group's members', and any that the attempt was handling.
-
-    To be quick, it gives none for a simple error that has nothing to do with these packages.
-    """
-    if is_unrelated(error, packages):
-        return []
+def failures_in(error: BaseException) -> list[Failure]:
+    """List an error's own failure, a group's members', and any that the attempt was handling."""
     found: list[Failure] = []
     pending = [error]
     seen: set[int] = set()
@@ -45,27 +38,36 @@ def failures_in(error: BaseException, packages: frozenset[str]) -> list[Failure]
     # The frame that caught the error may have been handling another before the attempt began.
     catcher = error.__traceback__ and error.__traceback__.tb_frame
     while pending:
-        failure = Failure([], [])
+        failure = Failure()
         link: BaseException | None = pending.pop()
         while link is not None and id(link) not in seen and len(seen) < _MOST_ERRORS:
             seen.add(id(link))
             failure.errors.append(link)
-            for frame in _frames_of(link):
-                failure.frames.append((_package_at(frame), frame))
-                inside.add(frame)
-            if isinstance(link, BaseExceptionGroup):
-                pending += leaves(link)
+            failure.packages |= _defined_by(link)
+            frames = frames_of(link)
+            frames += link.__dict__.get("_frames", ())  # Where `Timeout` abandoned a thread.
+            inside.update(frames)
+            for frame in frames:
+                failure.frames.append((package := package_at(frame), frame))
+                failure.packages.add(package)
+            if issubclass(type(link), BaseExceptionGroup):
+                pending += leaves(link)  # type: ignore[arg-type]
             context, link = link.__context__, _made_from(link)
             if context is not None and context is not link and context.__traceback__ is not None:
                 handler = context.__traceback__.tb_frame
                 # These raise their own error for the one that they caught, even without `from`.
-                if link is None and _package_at(handler) in HTTP_CLIENTS and handler in inside:
+                if link is None and package_at(handler) in HTTP_CLIENTS and handler in inside:
                     link = context
                 elif handler in inside and handler is not catcher:
                     pending.append(context)
         if failure.errors:
             found.append(failure)
     return found
+
+
+@per_class
+def _defined_by(error: object) -> frozenset[str]:
+    return frozenset(map(package_of, type(error).__mro__))
 
 
 def is_unrelated(error: BaseException, packages: frozenset[str]) -> bool:
@@ -78,7 +80,7 @@ def is_unrelated(error: BaseException, packages: frozenset[str]) -> bool:
         return False
     step = error.__traceback__ and error.__traceback__.tb_next  # Below the frame that caught it.
     while step is not None:
-        if _package_at(step.tb_frame) in packages:
+        if package_at(step.tb_frame) in packages:
             return False
         step = step.tb_next
     return True
@@ -91,16 +93,3 @@ def _made_from(error: BaseException) -> BaseException | None:
         if issubclass(type(held), BaseException):
             return held  # type: ignore[no-any-return]
     return None
-
-
-def _frames_of(error: BaseException) -> list[FrameType]:
-    frames, step = [], error.__traceback__
-    while step is not None:
-        frames.append(step.tb_frame)
-        step = step.tb_next
-    # `Timeout` notes where the thread that it abandoned had got to.
-    return [*frames, *vars(error).get("_frames", ())]
-
-
-def _package_at(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]

@@ -17,27 +17,28 @@ from weakref import ProxyTypes
 
 import wrapt
 
+from anyretry._classify.origins import package_of
 from anyretry._values.callables import Args, Kwargs
 
 T = TypeVar("T")
 
 _MOST_LAYERS = 16
+_MOST_CLASSES = 1024
 
 
-def package_of(cls: type) -> str:
-    return str(getattr(cls, "__module__", "")).partition(".")[0]
-
-
-def per_class(ask: Callable[[type], T]) -> Callable[[object], T]:
-    """Make a function that asks about an object's class, once for each class."""
-    remembered = lru_cache(maxsize=1024)(ask)
+def per_class(ask: Callable[[object], T]) -> Callable[[object], T]:
+    """Remember the answers to a question that only an object's class decides."""
+    answers: dict[type, T] = {}
 
     def find(value: object) -> T:
-        cls: type = type(value)  # Not `__class__`, which a mock fakes and a lazy object computes.
         try:
-            return remembered(cls)
+            return answers[type(value)]  # Not `__class__`, which a mock fakes.
         except TypeError:  # Its metaclass made it unhashable.
-            return ask(cls)
+            return ask(value)
+        except KeyError:
+            if len(answers) >= _MOST_CLASSES:
+                answers.clear()
+        return answers.setdefault(type(value), ask(value))
 
     return find
 
@@ -45,8 +46,8 @@ def per_class(ask: Callable[[type], T]) -> Callable[[object], T]:
 def by_class(table: Mapping[str, T]) -> Callable[[object], T | None]:
     """Make a function that finds an object's entry. Keys are "package.Class", or "package"."""
 
-    def entry_for(cls: type) -> T | None:
-        for ancestor in cls.__mro__:
+    def entry_for(value: object) -> T | None:
+        for ancestor in type(value).__mro__:
             for key in f"{package_of(ancestor)}.{ancestor.__name__}", package_of(ancestor):
                 if key in table:
                     return table[key]
@@ -65,8 +66,8 @@ def has(value: object, *names: str) -> bool:
 
 
 @per_class
-def _names_on(cls: type) -> frozenset[str]:
-    return frozenset().union(*map(vars, cls.__mro__))
+def _names_on(value: object) -> frozenset[str]:
+    return frozenset().union(*map(vars, type(value).__mro__))
 
 
 def is_lazy(value: object) -> bool:
@@ -92,7 +93,7 @@ def stored(value: object) -> dict[str, Any]:
 def unproxied(value: Any) -> Any:
     """Look beneath `Policy.proxy`, wrapt's other proxies unless they are lazy, and weak ones."""
     for _ in range(_MOST_LAYERS):
-        if not _is_proxy(value):
+        if not is_proxy(value):
             break
         if type(value) in ProxyTypes:
             try:
@@ -105,7 +106,8 @@ def unproxied(value: Any) -> Any:
 
 
 @per_class
-def _is_proxy(cls: type) -> bool:
+def is_proxy(value: object) -> bool:
+    cls = type(value)
     if issubclass(cls, wrapt.BaseObjectProxy):
         return not issubclass(cls, wrapt.LazyObjectProxy)
     return cls in ProxyTypes

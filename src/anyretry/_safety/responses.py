@@ -42,36 +42,51 @@ def responses_in(outcome: object) -> list[Any]:
         return [outcome] if _closers(outcome) else []
     found = []
     for link in underlying(outcome):
-        for candidate in link, vars(link).get("response", vars(link).get(_STANDS_FOR)):
+        held = link.__dict__
+        for candidate in link, held["response"] if "response" in held else held.get(_STANDS_FOR):
             if candidate is not None and _closers(candidate):
                 found.append(candidate)
     return found
 
 
 def close_response(outcome: object) -> None:
-    """Close any HTTP response in a result or an error. This never raises."""
+    """Close any HTTP response in a result or an error, whatever state it is in."""
     for response in responses_in(outcome):
-        for name in _closers(response) or ():
-            if name != "aclose":
-                with suppress(Exception):
-                    getattr(response, name)()
+        _close(response)
 
 
 async def aclose_response(outcome: object) -> None:
     """Do the same in a task, even one that is being cancelled."""
-    if responses := responses_in(outcome):
+    responses = responses_in(outcome)
+    if any(map(_needs_await, responses)):
         import anyio
 
         # The second shield is against `Task.cancel`, which no cancel scope holds off.
         with anyio.CancelScope(shield=True):
             await (asyncio.shield(_aclose(responses)) if asyncio_task() else _aclose(responses))
+    else:
+        for response in responses:
+            _close(response)
+
+
+def _needs_await(response: Any) -> bool:
+    return "aclose" in (_closers(response) or ()) and not vars(response).get("is_closed")
+
+
+def _close(response: Any) -> None:
+    for name in _closers(response) or ():
+        if name != "aclose":
+            try:
+                getattr(response, name)()
+            except Exception:
+                continue
 
 
 async def _aclose(responses: list[Any]) -> None:
     import anyio
 
     for response in responses:
-        if "aclose" in (_closers(response) or ()):
+        if _needs_await(response):
             with anyio.move_on_after(_LONGEST_CLOSE), suppress(Exception):
                 await response.aclose()
-        close_response(response)
+        _close(response)

@@ -15,6 +15,7 @@ from anyretry._safety.looking import (
     has,
     is_lazy,
     is_one_of,
+    is_proxy,
     per_class,
     stored,
     take_apart,
@@ -22,7 +23,6 @@ from anyretry._safety.looking import (
 )
 from anyretry._values.callables import Args, Function, Kwargs
 
-_PLAIN = frozenset({str, bytes, int, float, bool, type(None)})
 _RUNNING = (GeneratorType, AsyncGeneratorType, CoroutineType)
 _CONTAINERS: tuple[Any, ...] = (dict, list, tuple)
 _SMALL = 32  # A longer container is data, not a set of options.
@@ -58,7 +58,7 @@ _contents_at = by_class(
 _is_pipeline = is_one_of(
     "redis.Pipeline", "redis.ClusterPipeline", "valkey.Pipeline", "valkey.ClusterPipeline"
 )
-_container = per_class(lambda cls: next((c for c in _CONTAINERS if issubclass(cls, c)), None))
+_container = per_class(lambda v: next((c for c in _CONTAINERS if issubclass(type(v), c)), None))
 _is_encoder = is_one_of("requests_toolbelt.MultipartEncoder")
 _is_reusable = is_one_of(
     *("mock", "unittest"),
@@ -76,7 +76,7 @@ def any_argument(fn: Function, args: Args, kwargs: Kwargs, test: Test) -> bool:
     if type(fn) is FunctionType and not fn.__dict__ and fn.__code__.co_name != "<lambda>":
         # The usual case, in which there is nothing to take apart.
         for value in (*args, *kwargs.values()) if kwargs else args:
-            if type(value) not in _PLAIN:
+            if not _is_inert(value):
                 break
         else:
             return False
@@ -90,12 +90,25 @@ def any_argument(fn: Function, args: Args, kwargs: Kwargs, test: Test) -> bool:
     return _any_value(values + defaults(function), lambda v: test(v) and not _is_iterator(v))
 
 
+@per_class
+def _is_inert(value: Any) -> bool:
+    """Tell by its class alone that a value cannot be used up, and holds nothing that we look at."""
+    if type(value) in _RUNNING or has(value, "read", "__next__", "__anext__", "__getattr__"):
+        return False
+    kinds = is_proxy, _container, _contents_at, _is_pipeline, _is_encoder
+    return not any(is_kind(value) for is_kind in kinds)
+
+
 def _any_value(values: Iterable[Any], test: Test, depth: int = 0, wrappers: int = 0) -> bool:
     for value in values:
-        if type(value) in _PLAIN:
+        if _is_inert(value):
             continue
-        if (members := _members(value := unproxied(value))) is not None:
-            found = depth < _DEEPEST and _any_value(members, test, depth + 1, wrappers)
+        if base := _container(value) or _container(value := unproxied(value)):
+            # By the methods of the built-in base, since a subclass's might be lazy.
+            if depth == _DEEPEST or base.__len__(value) > _SMALL:
+                continue
+            members = list(dict.values(value) if base is dict else base.__iter__(value))
+            found = _any_value(members, test, depth + 1, wrappers)
         elif (contents := _contents(value)) is not None:
             found = wrappers < _MOST_WRAPPERS and _any_value(contents, test, 0, wrappers + 1)
         else:
@@ -103,15 +116,6 @@ def _any_value(values: Iterable[Any], test: Test, depth: int = 0, wrappers: int 
         if found:
             return True
     return False
-
-
-def _members(value: Any) -> list[Any] | None:
-    """List a small container, by the methods of its built-in base: a subclass's might be lazy."""
-    if (base := _container(value)) is None:
-        return None
-    if base.__len__(value) > _SMALL:
-        return []
-    return list(dict.values(value) if base is dict else base.__iter__(value))
 
 
 def _contents(value: Any) -> list[Any] | None:

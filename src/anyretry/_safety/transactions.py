@@ -9,15 +9,15 @@ from itertools import islice
 from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from anyretry._classify.origins import package_of
 from anyretry._safety.drivers import PACKAGES, django_connections, driver_of, drivers_behind
-from anyretry._safety.failures import failures_in
+from anyretry._safety.failures import Failure
 from anyretry._safety.looking import (
     Invocation,
     captured,
     defaults,
     is_one_of,
     named_globals,
-    package_of,
     stored,
     take_apart,
     unproxied,
@@ -40,10 +40,12 @@ _is_c_cursor = is_one_of("sqlite3.Cursor", "psycopg2.cursor")
 _is_scoped_session = is_one_of("sqlalchemy.scoped_session", "sqlalchemy.async_scoped_session")
 
 
-def leaves_transaction_open(error: BaseException, fn: Function, args: Args, kwargs: Kwargs) -> bool:
-    if not (failures := failures_in(error, PACKAGES)):
-        return False
-    drivers = set().union(*map(drivers_behind, failures))
+def leaves_transaction_open(
+    failures: list[Failure], fn: Function, args: Args, kwargs: Kwargs
+) -> bool:
+    drivers: set[str] = set()
+    for failure in failures:
+        drivers |= drivers_behind(failure)
     if not drivers or _is_one_sqlite_call(call := take_apart(fn, args, kwargs)):
         return False
 
@@ -109,6 +111,8 @@ def _wrapped_by(value: Any) -> list[Any] | None:
 
 def _parts(value: Any, names: Iterable[str]) -> list[Any]:
     cls = type(value)
+    if cls in _PLAIN:
+        return []
     if cls is ModuleType:  # Which leads to the whole program, so follow only what the code names.
         return list(_named(value, names))
     if cls is ContextVar:
@@ -132,7 +136,7 @@ def _attributes(value: Any) -> dict[str, Any]:
     classes = value.__mro__ if issubclass(cls, type) else cls.__mro__
     shared = {
         name: member
-        for ancestor in reversed(classes)
+        for ancestor in reversed(classes[:-1])
         for name, member in list(vars(ancestor).items())
         if not name.startswith("__") and not hasattr(type(member), "__get__")
     }

@@ -6,10 +6,9 @@ from anyretry._classify.http import status_of
 from anyretry._classify.judge import is_transient
 from anyretry._safety import drivers
 from anyretry._safety.commits import is_lost_commit
-from anyretry._safety.exchanges import Exchange, exchange_behind, exchange_of
-from anyretry._safety.failures import HTTP_CLIENTS, Failure, failures_in
+from anyretry._safety.exchanges import WRITES, Exchange, exchange_of, write_behind
+from anyretry._safety.failures import HTTP_CLIENTS, Failure
 
-WRITES = ("POST", "PATCH")
 _FROM_A_GATEWAY = frozenset({502, 504, 520, 521, 522, 523, 524})
 SENDERS = drivers.PACKAGES | HTTP_CLIENTS
 _OUR_MARK = os.urandom(4).hex()
@@ -31,11 +30,11 @@ def new_idempotency_key() -> str:
     return str(uuid.uuid4())[: -len(_OUR_MARK)] + _OUR_MARK
 
 
-def may_have_applied(outcome: object) -> bool:
+def may_have_applied(outcome: object, failures: list[Failure]) -> bool:
     """Tell whether a transient error or response follows a POST, a PATCH or a COMMIT."""
-    if not issubclass(type(outcome), BaseException):
+    if not failures:
         return _is_in_doubt(exchange_of(outcome))
-    for failure in failures_in(outcome, SENDERS):  # type: ignore[arg-type]
+    for failure in failures:
         if is_lost_commit(failure) or _is_lost_request(failure):
             # An error that the attempt was merely handling may be a plain no from the server.
             head = failure.errors[0]
@@ -45,11 +44,13 @@ def may_have_applied(outcome: object) -> bool:
 
 
 def _is_lost_request(failure: Failure) -> bool:
-    exchange = exchange_behind(failure)
-    if _is_keyed_by_stripe_alone(failure):
-        status = status_of(failure.errors[0])
-        return status in _FROM_A_GATEWAY if status else exchange is not None and exchange.was_sent
-    return _is_in_doubt(exchange) and _SDKS.isdisjoint(failure.packages())
+    if _SDKS.isdisjoint(failure.packages):
+        return _is_in_doubt(write_behind(failure))
+    if "stripe" not in failure.packages or not _is_keyed_by_stripe_alone(failure):
+        return False
+    if status := status_of(failure.errors[0]):
+        return status in _FROM_A_GATEWAY
+    return (exchange := write_behind(failure)) is not None and exchange.was_sent
 
 
 def _is_keyed_by_stripe_alone(failure: Failure) -> bool:
@@ -66,11 +67,11 @@ def _is_keyed_by_stripe_alone(failure: Failure) -> bool:
 def _is_in_doubt(exchange: Exchange | None) -> bool:
     if exchange is None or exchange.method not in WRITES:
         return False
-    for name, value in exchange.headers:
-        if name == _SDK_HEADER:
-            return False
-        if name.endswith("idempotency-key") and value and not value.endswith(_OUR_MARK):
-            return False
-    if exchange.was_redirected or exchange.was_resent:
-        return True
-    return exchange.was_sent if exchange.status is None else exchange.status in _FROM_A_GATEWAY
+    is_lost = exchange.was_sent if exchange.status is None else exchange.status in _FROM_A_GATEWAY
+    if not (is_lost or exchange.was_redirected or exchange.was_resent):
+        return False
+    return not any(
+        name == _SDK_HEADER
+        or (name.endswith("idempotency-key") and value and not value.endswith(_OUR_MARK))
+        for name, value in exchange.headers()
+    )

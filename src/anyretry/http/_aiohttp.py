@@ -7,7 +7,8 @@ from typing import Any
 
 from typing_extensions import override
 
-from anyretry._safety.writes import WRITES, new_idempotency_key
+from anyretry._safety.exchanges import WRITES
+from anyretry._safety.writes import new_idempotency_key
 from anyretry._values.callables import Function
 from anyretry.http import _private
 from anyretry.http._bodies import IN_MEMORY, SPENT, Uploads

@@ -16,9 +16,9 @@ from anyretry._classify.matcher import Reason
 from anyretry._classify.resends import mark_resent
 from anyretry._errors import AttemptTimeout, Rejected
 from anyretry._retry.calls import async_retried, retried
+from anyretry._safety.exchanges import WRITES
 from anyretry._safety.own import KnowsItsHazards
 from anyretry._safety.responses import aclose_response, close_response, stand_in, stood_for
-from anyretry._safety.writes import WRITES
 from anyretry._scopes.scope import ROOT, current_level, time_left
 from anyretry.http._bodies import Uploads
 from anyretry.http._terms import Terms

@@ -6,8 +6,9 @@ from functools import partial
 from typing import Any
 
 from anyretry._retry.policy import Policy
+from anyretry._safety.exchanges import WRITES
 from anyretry._safety.responses import stood_for
-from anyretry._safety.writes import WRITES, new_idempotency_key
+from anyretry._safety.writes import new_idempotency_key
 from anyretry._scopes.scope import scope
 from anyretry._values.callables import Function
 from anyretry.http._bodies import Uploads
