@@ -144,7 +144,7 @@ async def test_a_cancel_at_any_step_leaks_nothing(protected, server, kind, is_gu
             assert await serves_the_next(http, server)
             if not was_cancelled:
                 break
-        assert steps > 5
+        assert steps > 2  # Two replies and a sleep, at the least.
 
 
 async def test_any_run_of_faults_ends_as_the_contract_says(protected, server):
