@@ -103,8 +103,9 @@ class Turn:
                 claim = (_TAKEN, 0.0)
             elif delay == math.inf:
                 claim = (_FULL, 0.0)
-            elif delay > NO_DELAY:  # Slots go stale, so a store is asked for them last.
-                claim = (_UNASKED, -gate.spacing(self.call))
+            elif delay > NO_DELAY:
+                # Slots go stale, so a store is asked for them last, and the scarcest first.
+                claim = (_UNASKED, gate.spacing(self.call) or math.inf)
             else:
                 continue
             if gate is self.gate and claim[0] != _UNASKED:
