@@ -1,4 +1,4 @@
-"""Four processes that share one rate limit and one circuit."""
+"""Four processes that share one rate limit, one bulkhead and one circuit."""
 
 import multiprocessing
 import time
@@ -6,7 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import servers
 
-from anyretry import CircuitBreaker, CircuitOpen, Policy, RateLimit
+from anyretry import Bulkhead, CircuitBreaker, CircuitOpen, Policy, RateLimit
 from anyretry.redis import RedisStore
 
 
@@ -15,7 +15,8 @@ def github_policy(store):
     """Each worker builds this once. The names are what make the guards the same."""
     breaker = CircuitBreaker(name="github", store=store)
     quota = RateLimit(100, per=1, name="github", store=store)
-    return Policy(guards=[breaker, quota])
+    places = Bulkhead(3, max_wait="30s", name="github", store=store)
+    return Policy(guards=[breaker, quota, places])
 
 
 def work(url):

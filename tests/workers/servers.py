@@ -49,7 +49,6 @@ class Proxy:
 
     def __init__(self, server):
         self._server, self._sockets, self.delay = server, [], 0
-        self.slowest = 0  # The longest that a reply has really taken.
         self._flowing = threading.Event()
         self._flowing.set()
         self._listener = socket.create_server((HOST, 0))
@@ -92,11 +91,10 @@ class Proxy:
                 if far.connect_ex((HOST, self._server.port)):
                     self._hang_up(near)
                     continue
-                asked = []
                 for source, sink in (near, far), (far, near):
                     sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     self._start(self._read, source, held := SimpleQueue())
-                    self._start(self._write, sink, held, asked, source is far)
+                    self._start(self._write, sink, held, source is far)
 
     def _read(self, source, held):
         with suppress(OSError):
@@ -104,15 +102,12 @@ class Proxy:
                 held.put((time.monotonic(), data))
         held.put(None)
 
-    def _write(self, sink, held, asked, is_reply):
+    def _write(self, sink, held, is_reply):
         with suppress(OSError):
             for came, data in iter(held.get, None):
                 if is_reply:
                     time.sleep(max(came + self.delay - time.monotonic(), 0))
                     self._flowing.wait()
-                    self.slowest = max(self.slowest, time.monotonic() - asked[-1])
-                else:
-                    asked[:] = [came]
                 sink.sendall(data)
         self._hang_up(sink)
 

@@ -46,7 +46,7 @@ def test_news_reaches_idle_and_new_workers(worker, events):
 
 
 def test_news_arrives_within_sync_every(worker, client):
-    """A busy machine can delay any one piece of news, so the quicker half are judged."""
+    """A busy machine can delay any one piece of news, so five must come in time."""
     store = worker(sync_every=0.2)
     breakers = [breaker_on(store, name=str(n)) for n in range(1000)]
     first, idle = breaker_on(worker()), breaker_on(store)
@@ -62,8 +62,8 @@ def test_news_arrives_within_sync_every(worker, client):
 def test_10000_idle_breakers_cost_under_20_commands_a_second(worker, client):
     store = worker(sync_every=0.5)
     breakers = [breaker_on(store, name=str(n)) for n in range(10_000)]
-    wait_until(lambda: commands(client) > 30_000 and load_on(client, 0.3) < 100, 60)
-    assert load_on(client, 2) <= 20
+    wait_until(lambda: all(breaker._local.has_caught_up for breaker in breakers), 60)
+    wait_until(lambda: 0 < load_on(client, 2) <= 20)
 
     start, before = time.monotonic(), commands(client)
     assert admits(breaker_on(store))

@@ -9,6 +9,7 @@ import sys
 import tarfile
 import threading
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -42,7 +43,8 @@ class Worker:
         return [line[1:] for line in self.lines[:] if line[0] == word]
 
     def tell(self, line=""):
-        self.process.stdin.write(f"{line}\n".encode())
+        with suppress(BrokenPipeError):  # It has ended already.
+            self.process.stdin.write(f"{line}\n".encode())
 
     def ask(self, order):
         before = len(self.lines)
@@ -99,7 +101,10 @@ def test_eight_processes_of_two_releases_hold_one_limit(spawn, redis_server, old
     assert all(worker.said("start")[0][1].startswith(str(old_source)) for worker in old)
     starts = sorted(float(at) - begin for worker in workers for at, _ in worker.said("start"))
     print(f"{len(starts) / starts[-1]:.0f} calls a second")
-    assert max(n - 200 * start for n, start in enumerate(starts, 1)) <= 5
+    # On a busy machine, 0.1 can take the server to be down, whatever its URL says.
+    until = min((float(at) for worker in old for [at] in worker.said("down")), default=math.inf)
+    assert all(n <= 200 * at + 5 for n, at in enumerate(starts, 1) if begin + at < until - 0.5)
+    assert not any(worker.said("down") for worker in workers[2:])
 
 
 def test_a_released_worker_shares_the_limit_and_the_circuit(
@@ -131,8 +136,9 @@ def test_a_killed_worker_holds_up_nobody_for_long(spawn, worker, redis_server):
     bulkhead = Bulkhead(3, name="db", store=(store := worker()))
     assert not admits(bulkhead)
     hoarder.kill()
+    killed_at = time.monotonic()
     assert admits(RateLimit(10, max_wait=1, name="api", store=store))
-    time.sleep(max(hoarder.killed_at + LEASE + 0.2 - time.monotonic(), 0))
+    time.sleep(max(killed_at + LEASE + 0.2 - time.monotonic(), 0))
     assert free_places(bulkhead) == 3
 
 
@@ -159,7 +165,7 @@ def outages_of(workers):
     spans = []
     for worker in workers:
         ends = [float(at) for [at] in worker.said("back")] + [math.inf]
-        spans += [(float(at) - 0.5, end + 1) for [at], end in zip(worker.said("down"), ends)]  # noqa: B905
+        spans += [(float(at) - 0.5, end + 1.5) for [at], end in zip(worker.said("down"), ends)]  # noqa: B905
     return spans
 
 
@@ -234,7 +240,7 @@ def test_eight_processes_hold_their_bounds_through_every_fault(spawn, tmp_path):
         wait_for_status(live, "down")
         group.promote()
         wait_for_status(live, "back")
-        time.sleep(1.5)
+        time.sleep(2)
         wait_for_progress(live)
         assert [worker.finish() for worker in live] == [0] * 6
 

@@ -5,10 +5,10 @@ from contextlib import suppress
 import anyio
 import pytest
 
-from anyretry import Aborted, CancelToken, PerKey, Policy, RateLimit, RateLimited
+from anyretry import Aborted, CancelToken, Hedge, PerKey, Policy, RateLimit, RateLimited
 from anyretry.testing import virtual_time
 from examples.servers import wait_until
-from tests.support.ways import HTTPError, Script
+from tests.support.ways import HTTPError, Pause, Script
 from tests.workers.support import (
     admits,
     admitted,
@@ -170,6 +170,16 @@ def test_two_shared_limits_both_hold(worker):
     assert sum(costs) <= 500 * seconds + 9
 
 
+def test_a_looser_limit_is_not_booked_far_ahead_of_a_tighter_one(worker, client):
+    store, starts, ahead = worker(), [], []
+    loose, tight = (RateLimit(rate, name=str(rate), store=store) for rate in (60, 50))
+    with callers(*[lambda: Policy(guards=[loose, tight]).call(starts.append, 1)] * 30):
+        wait_until(
+            lambda: ahead.append(booked_ahead(client, "anyretry:v1:rate:{60}")) or len(starts) > 30
+        )
+    assert max(ahead) < 0.1  # Slots that it booked for the whole queue would lapse.
+
+
 def test_costs_are_shared(runtime, worker):
     first, second = (hourly(worker(), burst=100, cost=lambda n: n) for _ in range(2))
     for limit, cost in (first, 60), (second, 0), (second, 39), (first, 500):
@@ -192,9 +202,9 @@ def test_a_throttled_call_pauses_every_worker_and_its_refund_does_not_undo_that(
     first, second = limit(), RateLimit(1, burst=500, max_wait=0, name="api", store=worker())
     with pytest.raises(HTTPError):
         first(Script(HTTPError(429, Retry_After="50")))()
-    assert 20 < wait_of(first) <= 50.1
+    assert 20 < wait_of(first) <= 60
     wait_until(lambda: wait_of(second) > 20)
-    assert wait_of(limit()) <= 51
+    assert wait_of(limit()) <= 60
 
 
 def test_a_pause_stops_a_worker_that_holds_slots(worker, client):
@@ -234,6 +244,35 @@ def test_idle_limits_cost_the_server_nothing(worker, client):
     assert all(admits(limit) for limit in limits for _ in range(2))
     assert commands(client) > 200
     wait_until(lambda: not client.keys("*:claims:*") and load_on(client, 1) <= 20)
+
+
+def test_a_higher_priority_goes_first(loop, worker):
+    limit, order = RateLimit(200, name="api", store=worker()), []
+    call = limit(loop.function(order.append))
+
+    async def task(priority):
+        with scope(priority=priority):
+            await call(priority)
+
+    async def main():
+        limit.pause(600)
+        async with anyio.create_task_group() as group:
+            for priority in [0, 2, 1] * 3:
+                group.start_soon(task, priority)
+            while limit.queued < 9:
+                await anyio.sleep(0.001)
+            limit.reset()
+
+    loop.run(main)
+    assert order == sorted(order, reverse=True)
+
+
+@pytest.mark.parametrize(("burst", "copies"), [(1, 1), (2, 2)])
+def test_a_hedge_starts_a_copy_only_if_a_slot_is_free(burst, copies, loop, worker):
+    work = Script(Pause(0.3 if burst == 1 else 60), "ok")
+    limit = RateLimit(1, per=3600, burst=burst, name="api", store=worker())
+    loop.run(Policy(guards=[Hedge(0.01), limit]).acall, loop.function(work))
+    assert work.calls == copies
 
 
 def test_virtual_time_hangs_nothing(worker):

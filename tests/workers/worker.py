@@ -25,6 +25,12 @@ def say(*words):
     os.write(1, f"{' '.join(map(str, words))}\n".encode())
 
 
+class Reporter(logging.Handler):
+    def emit(self, record):
+        if "Redis" in (message := record.getMessage()):
+            say("back" if "is back" in message else "down", time.monotonic())
+
+
 def repeat(runtime, jobs):
     """Run each (decorator, work) over and over, until stdin closes. Work yields its sleeps."""
     stop = threading.Event()
@@ -72,12 +78,7 @@ def paced(store, runtime):
 
 
 def busy(store, runtime):
-    """Call through a shared bulkhead and a shared token limit, and tell of each call and outage."""
-
-    class Reporter(logging.Handler):
-        def emit(self, record):
-            if "Redis" in (message := record.getMessage()):
-                say("back" if "is back" in message else "down", time.monotonic())
+    """Call through a shared bulkhead and a shared token limit, and tell of each call."""
 
     def work(kind):
         def work(cost):
@@ -87,8 +88,6 @@ def busy(store, runtime):
 
         return work
 
-    logging.getLogger("anyretry").addHandler(Reporter())
-    logging.getLogger("anyretry").setLevel(logging.INFO)
     bulkhead = Bulkhead(PLACES, max_wait=None, name="db", store=store)
     tokens = RateLimit(TOKENS, burst=BURST, cost=float, name="api", store=store)
     both = anyretry.retrying(Policy(attempts=1, guards=[tokens, bulkhead]))
@@ -163,5 +162,8 @@ if __name__ == "__main__":
         from tests.workers.servers import through_sentinel
 
         url = through_sentinel(int(url.partition(":")[2]))
+    if role in ("paced", "busy"):
+        logging.getLogger("anyretry").addHandler(Reporter())
+        logging.getLogger("anyretry").setLevel(logging.INFO)
     settings = {"lease": LEASE} if role in ("busy", "hoarder") else {}
     globals()[role](RedisStore(url, **settings), *arguments)

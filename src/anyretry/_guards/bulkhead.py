@@ -4,7 +4,7 @@ from typing import Any
 from typing_extensions import override
 
 from anyretry._admission.call import Call
-from anyretry._admission.contract import title
+from anyretry._admission.contract import ASK_THE_STORE, title
 from anyretry._admission.guard import Gate
 from anyretry._admission.stateful import Setting
 from anyretry._admission.waits import Waits
@@ -80,7 +80,7 @@ class Bulkhead(Gate):
 
     @override
     def refusal(self, call: Call, seconds: float | None) -> BulkheadFull:
-        if self._places and self._places.is_unanswered:
+        if self._places and self._places.delay(call) == ASK_THE_STORE:
             return BulkheadFull(f"{title(self, call.target)} {NO_TIME}")
         waited = f" after {call.waited:.3g} s" if call.waited else ""
         return BulkheadFull(f"{title(self, call.target)} has all {self.limit} places taken{waited}")

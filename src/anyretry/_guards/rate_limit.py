@@ -6,7 +6,7 @@ from typing import Any
 from typing_extensions import override
 
 from anyretry._admission.call import Call
-from anyretry._admission.contract import title
+from anyretry._admission.contract import ASK_THE_STORE, title
 from anyretry._admission.guard import Form, Gate
 from anyretry._admission.stateful import Setting, clock_setting
 from anyretry._admission.waits import Waits
@@ -189,7 +189,11 @@ class RateLimit(Gate):
     @override
     def refusal(self, call: Call, seconds: float | None) -> RateLimited:
         limit = f"allows {self.rate:g}{'' if self.cost else ' calls'} in {self.per:g} s"
-        if self._slots and self._slots.is_unanswered and not seconds:
+        if (
+            self._slots
+            and self._slots.delay(call, self.spacing(call)) == ASK_THE_STORE
+            and not seconds
+        ):
             return RateLimited(f"{title(self, call.target)} {NO_TIME}")
         if self._paused_for():
             limit = "is paused"

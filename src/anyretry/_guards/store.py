@@ -21,8 +21,6 @@ NO_TIME = "had no time to hear from its store before the deadline"
 class Stock(Protocol):
     """What a worker has in hand of a shared gate. With nothing, its delay is `ASK_THE_STORE`."""
 
-    @property
-    def is_unanswered(self) -> bool: ...
     def fetch(self, call: Call) -> Waits[None]: ...
 
 

@@ -75,6 +75,8 @@ class Feed(Party):
     @override
     def hear_status(self) -> None:
         self._answer(self._latches[:])
+        if self._pinned is not None and not self.is_alone:
+            self.thread.call(self)
 
     @override
     def talk(self) -> Talk:

@@ -128,7 +128,11 @@ class Connections:
         server = self._server
         self.expect_progress()
         if server.sentinel:
-            self._primary = server.sentinel.discover_master(server.service)
+            try:
+                self._primary = server.sentinel.discover_master(server.service)
+            except redis.RedisError:  # The last primary may well be the primary still.
+                if self._primary is None:
+                    raise
         elif self._cluster:
             with suppress(Exception):  # The old map still serves the nodes that are up.
                 self._map_cluster()

@@ -24,7 +24,7 @@ _TURN = 0.4  # With more workers than places, each has them for this long, or fo
 _LONGEST_HOLD = 0.9  # For a place that no call takes.
 _RENEW_EVERY = 1.0  # At least, so that a server that was emptied soon knows of every place again.
 _GRACE = 2.0  # The time that the other workers get to tell such a server of theirs.
-_INSISTENT = 0.15
+_INSISTENT = 0.15  # Calls that are refused this often, for this long, count as one that waits.
 
 
 class Places(Stock):
@@ -38,21 +38,20 @@ class Places(Stock):
     def start_afresh(self) -> None:
         super().start_afresh()
         self._running: set[Call] = set()
-        self._confirmed = Lease(0, 0, 0, 1, False)
-        self._usable = 0
+        self._confirmed = Lease(0, 0, 0, 1, False)  # The server's last word.
+        self._usable = 0  # Of those, the places that calls may take until `_good_until`.
         self._good_until = -math.inf
-        self._is_listed = self._is_asking = self._is_full = self._is_fresh = False
-        self._ticket: int | None = None
-        self._turn_ends = self._idle_since = math.inf
-        self._first_order_at = self._last_order_at = -math.inf
-        self._cap, self._cap_until = 0, -math.inf
+        self._is_listed = False  # The server has a field for this worker.
+        self._is_asking = self._is_full = False
+        self._is_fresh = False  # A place has come that no call has taken yet.
+        self._idle_since = math.inf
+        self._ticket: int | None = None  # Its rank in the line of workers.
+        self._turn_ends = math.inf
+        self._first_order_at = self._last_order_at = -math.inf  # Since a call last started.
+        self._cap, self._cap_until = 0, -math.inf  # While the server may not know of all places.
 
     def configure(self, limit: int) -> None:
         self._limit, self._usable, self._is_full = limit, min(self._usable, limit), False
-
-    @property
-    def is_unanswered(self) -> bool:
-        return self._is_asking
 
     def delay(self, call: Call) -> float:
         if self.is_alone:
@@ -88,8 +87,8 @@ class Places(Stock):
             self._first_order_at = now
         self._last_order_at = now
         if not self._is_asking:
-            self._is_asking = True
             self.thread.call(self)
+            self._is_asking = True
         return True
 
     @override
@@ -117,11 +116,15 @@ class Places(Stock):
         """Give the number of places to ask for, and whether to stand in the line of workers."""
         if self.is_alone or now > self._idle_since + _LONGEST_HOLD:
             return 0, False
-        # Calls that do not wait get into the line by coming again and again.
-        is_insistent = self._first_order_at + _INSISTENT < self._last_order_at > now - _INSISTENT
+        is_insistent = (
+            max(self._first_order_at + _INSISTENT, now - _INSISTENT) < self._last_order_at
+        )
         # A call that has been given a place may now be waiting for a slot.
         is_expected = self._is_fresh and self._has_waiters()
-        waiting = sum(1 for _ in self._in_line(self._limit)) or int(is_insistent or is_expected)
+        calls = list(self._in_line(self._limit))
+        if calls and any(gate.spacing(calls[0]) for gate in calls[0].gates):
+            del calls[len(self._running) + 1 :]  # A rate limit may let only a few of them start.
+        waiting = len(calls) or int(is_insistent or is_expected)
         return waiting, is_insistent or ((gate := self._gate()) is not None and gate.max_wait != 0)
 
     def _speak(self) -> tuple[Script | None, int]:
@@ -136,7 +139,7 @@ class Places(Stock):
         if self.is_alone and not self.thread.closed:
             keep = asked = max(running, self._confirmed.held)
         if not (keep or wanted or self._is_listed or self.has_failed):
-            self._is_asking = False
+            self._is_asking = self._is_full = False
             return None, 0
         if now >= self._turn_ends or (not waiting and self._turn_ends == math.inf):
             self._ticket, self._turn_ends = None, math.inf
@@ -161,12 +164,15 @@ class Places(Stock):
         usable = min(lease.held, lease.due, self._limit)
         self._is_fresh = usable > running and (self._is_fresh or usable > self._usable)
         self._confirmed, self._usable, self._good_until = lease, usable, now + self._lease
-        self._is_asking, self._is_full = False, usable < wanted > running
+        self._is_asking, self._is_full = False, wanted > max(usable, running)
         self._idle_since = min(self._idle_since, now) if usable > running else math.inf
         self._ticket = lease.ticket
         if lease.held >= lease.due > 0:
             self._turn_ends = min(self._turn_ends, now + _TURN)
+        return self._next_turn(lease, wanted)
 
+    def _next_turn(self, lease: Lease, wanted: int) -> float:
+        usable, running = self._usable, len(self._running)
         renewal = min(self._lease / 3, _RENEW_EVERY)
         if self.is_alone:
             return renewal if lease.held else NEVER

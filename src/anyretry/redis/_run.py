@@ -15,6 +15,7 @@ class Run:
     left: float
     heard_at: float
     receipt: bytes
+    calls: int  # That it was booked for.
     lateness: float  # How late a slot may be used.
     misses: int  # The runs before this one that lapsed under a waiting call.
     taken: int = 0

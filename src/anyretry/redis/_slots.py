@@ -24,7 +24,7 @@ _LARGEST_ORDER = 1000
 _MOST_MISSES = 10
 # A caller in a tight loop is sent a little extra, or round trips would set its pace: this many
 # seconds of the limit, or this part of its burst.
-_SPARE_SECONDS = 0.002
+_SPARE_SECONDS = 0.01
 _SPARE_BURST = 0.001
 _TIGHT_LOOP = 0.005
 
@@ -61,9 +61,10 @@ class Slots(Stock):
         self._run: Run | None = None
         self._news: _News | None = None
         self._ordered: _Order | None = None
-        self._ask_at = self._taken_at = self._used_alone_until = -math.inf
-        self._streak = self._misses = 0
-        self._most = _LARGEST_ORDER
+        self._ask_at = -math.inf  # Until then, the next slot is known to be too far off to book.
+        self._used_alone_until = -math.inf
+        self._streak, self._taken_at = 0, -math.inf  # The calls of a tight loop, and its last.
+        self._most, self._misses = _LARGEST_ORDER, 0
         self._round_trip = 0.0
 
     def configure(self, interval: float, slack: float, lateness: float) -> None:
@@ -74,10 +75,6 @@ class Slots(Stock):
     @property
     def paused_for(self) -> float:
         return max(self._paused_until - REAL.now(), 0.0)
-
-    @property
-    def is_unanswered(self) -> bool:
-        return self._ordered is not None
 
     @property
     def is_idle(self) -> bool:
@@ -97,8 +94,7 @@ class Slots(Stock):
     def take(self, call: Call, length: float) -> None:
         now = REAL.now()
         self._share.count(length, now)
-        self._streak = self._streak + 1 if now - self._taken_at < _TIGHT_LOOP else 0
-        self._taken_at = now
+        self._streak, self._taken_at = self._streak + 1, now
         if self._run is not None and not self.is_alone:
             self._run.take(length, now)
             return
@@ -134,8 +130,10 @@ class Slots(Stock):
         if self.delay(call, gate.spacing(call)) != ASK_THE_STORE:
             return False
         if self._ordered is None:
+            if REAL.now() > self._taken_at + _TIGHT_LOOP:
+                self._streak = 0
+            self.thread.call(self)  # First, so that no interrupt can leave an order unsent.
             self._ordered = _Order(0.0 if call.is_copy else min(patience(gate.max_wait), _HORIZON))
-            self.thread.call(self)
         return True
 
     @override
@@ -158,9 +156,8 @@ class Slots(Stock):
         if self.is_alone:
             return NEVER
         ask_at = self._ask_at if self._ask_at > now else NEVER
-        return (
-            min(ask_at, run.ready_at + LONGEST_HOLD if run else NEVER, self._share.report_at) - now
-        )
+        lapses_at = run.ready_at + LONGEST_HOLD if run else NEVER
+        return min(ask_at, lapses_at, self._share.report_at) - now
 
     def _speak(self) -> dict[str, Script]:
         now = REAL.now()
@@ -194,7 +191,10 @@ class Slots(Stock):
             return None
         if self._ordered:
             # Calls that something else holds up must not go on booking what they cannot use.
-            self._most = min(2 * self._most, _LARGEST_ORDER) if run.is_used_up else run.taken + 1
+            if run.taken < run.calls:
+                self._most = run.taken or 1
+            else:
+                self._most = min(self._most * 5 // 4 + 1, _LARGEST_ORDER)
             self._misses = 0 if run.taken else min(self._misses + 1, _MOST_MISSES)
         elif is_void or self.thread.closed or now >= run.ready_at + LONGEST_HOLD:
             self._most, self._misses = _LARGEST_ORDER, 0
@@ -209,18 +209,21 @@ class Slots(Stock):
             return None
         reach = min(_SHORT_RUN + 20 * self._round_trip, _HORIZON)
         reach = reach if gate.max_wait is None else min(reach, gate.max_wait)
-        order.lengths, total = [], 0.0
+        order.lengths, calls, total = [], [], 0.0
         for call in self._in_line(self._most):
             if total > reach + self._slack + self._interval / 2:
                 break
             order.lengths.append(gate.spacing(call))
+            calls.append(call)
             total += order.lengths[-1]
         if not order.lengths:
             self._ordered = None
             return None
         self._share.count(total, now)
+        if any(sum(map(other.spacing, calls)) > total * 1.001 for other in calls[0].gates):
+            reach = min(reach, self._lateness)  # A tighter limit sets the pace. More would lapse.
         spare = 0.0
-        if now - self._taken_at < _TIGHT_LOOP and (length := order.lengths[0]):
+        if length := order.lengths[0]:
             most = max(_SPARE_SECONDS, self._slack * _SPARE_BURST)
             spare = length * min(self._streak, most // length)
         return layout.book(
@@ -253,13 +256,17 @@ class Slots(Stock):
             if not self._news:
                 self._paused_until = now + claim.pause
             margin = self._lateness + self._round_trip
-            if (run := self._run) and run.ready_at + margin < now + claim.pause > now:
+            if claim.pause > 0 and self._run and self._run.ready_at + margin < now + claim.pause:
                 self._run = None
 
     def _stock_up(self, lengths: list[float], within: float, booking: Booking, now: float) -> None:
         start, length = now + booking.wait, math.fsum(lengths[: booking.calls]) + booking.spare
         if booking.calls:
-            self._run = Run(start, length, now, booking.receipt, self._lateness, self._misses)
+            self._run = Run(
+                start, length, now, booking.receipt, booking.calls, self._lateness, self._misses
+            )
         self._next, self._ordered = start + length, None
+        if not self._news:  # Another worker may have reset the limit.
+            self._paused_until = min(self._paused_until, start)
         # By chance, or the worker that is nearest to the server would win every slot.
         self._ask_at = min(self._next - within * (1 - REAL.draw() / 2), now + _ASK_EVERY)
