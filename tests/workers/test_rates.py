@@ -5,7 +5,7 @@ from contextlib import suppress
 import anyio
 import pytest
 
-from anyretry import Aborted, CancelToken, Hedge, PerKey, Policy, RateLimit, RateLimited
+from anyretry import Aborted, CancelToken, Hedge, PerKey, Policy, RateLimit, RateLimited, scope
 from anyretry.testing import virtual_time
 from examples.servers import wait_until
 from tests.support.ways import HTTPError, Pause, Script
