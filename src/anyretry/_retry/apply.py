@@ -24,17 +24,23 @@ from anyretry._values.callables import (
 )
 from anyretry._wrapping.relay import relay
 
+_PLAIN = Kind.PLAIN  # `Policy.call` comes here each time, and an enum's members are slow to find.
+
 
 def apply(policy: Settings, fn: Function, resume: Resume | None = None) -> Function:
     """Make a function that calls `fn` under `policy`."""
-    policy, fn = _with_stacked_guards(policy, fn)
-    kind = _checked_kind(fn, resume)
+    if type(fn) is not FunctionType:
+        stacked, fn = unstack((), fn)
+        policy = _adding(policy, stacked) if stacked else policy
+    kind = kind_of(fn) if resume is None and callable(fn) else _checked_kind(fn, resume)
+    if kind is _PLAIN and not policy._hooks:
+        return retried(policy, fn)
     if kind in STREAMS:
         _check_stream(policy, kind)
         return _stream(lambda args: policy, fn, kind, resume)
     if kind is Kind.ASYNC:
         return async_retried(policy, fn, fn)
-    if policy._hooks and kind_of(innermost(fn)) is not Kind.ASYNC:
+    if kind_of(innermost(fn)) is not Kind.ASYNC:
         check_sync_hook(policy)
     return retried(policy, fn)
 
@@ -69,13 +75,6 @@ def apply_awaiting(policy: Settings, fn: Function) -> Function:
         raise mark_final(TypeError(f"{name_of(fn)} returned nothing to await; use call, not acall"))
 
     return async_retried(policy, fn, attempt)
-
-
-def _with_stacked_guards(policy: Settings, fn: Function) -> tuple[Settings, Function]:
-    if type(fn) is FunctionType:
-        return policy, fn
-    stacked, fn = unstack((), fn)
-    return _adding(policy, stacked) if stacked else policy, fn
 
 
 def _adding(policy: Settings, guards: tuple[Guard, ...]) -> Settings:

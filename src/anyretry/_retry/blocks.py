@@ -122,8 +122,7 @@ class Attempts:
         self._run = Run(policy, place, (), {}, is_async)
         if is_async:  # A block may share its frame with an `except CancelledError` around it.
             self._run.cancel_requests = cancel_requests()
-        if policy.budget is not None:
-            policy.budget._deposit()
+        policy._arrive()
 
     def __iter__(self) -> Self:
         return self

@@ -13,18 +13,16 @@ from anyretry._admission.call import Target
 from anyretry._admission.faults import faulty
 from anyretry._retry.run import Run
 from anyretry._retry.settings import Settings
-from anyretry._scopes.scope import current_level, injections
+from anyretry._scopes.scope import injections
 from anyretry._values.callables import Function
 
 
 def retried(policy: Settings, fn: Function) -> Function:
     attempt = _guarded(policy, fn, fn, False) if policy.guards else fn
-    needs_run, budget, is_unwanted = policy._needs_run, policy.budget, policy._is_unwanted
+    arrive, is_unwanted = policy._arrive, policy._is_unwanted
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if budget is not None:
-            budget._deposit()
-        if needs_run or ((alarms := current_level().alarms) and any(alarms)):
+        if (alarms := arrive().alarms) and any(alarms):
             return _drive(Run(policy, fn, args, kwargs, False), attempt)
         try:
             result = attempt(*args, **kwargs) if kwargs else attempt(*args)
@@ -49,12 +47,10 @@ def retried(policy: Settings, fn: Function) -> Function:
 def async_retried(policy: Settings, fn: Function, attempt: Function) -> Function:
     """Retry `attempt`, which stands for `fn`."""
     attempt = _guarded(policy, fn, attempt, True) if policy.guards else attempt
-    needs_run, budget, is_unwanted = policy._needs_run, policy.budget, policy._is_unwanted
+    arrive, is_unwanted = policy._arrive, policy._is_unwanted
 
     async def call(*args: Any, **kwargs: Any) -> Any:
-        if budget is not None:
-            budget._deposit()
-        if needs_run or ((alarms := current_level().alarms) and any(alarms)):
+        if (alarms := arrive().alarms) and any(alarms):
             return await _adrive(Run(policy, fn, args, kwargs, True), attempt)
         try:
             result = await (attempt(*args, **kwargs) if kwargs else attempt(*args))

@@ -19,7 +19,8 @@ class Policy(Settings):
     """When to retry, how long to wait, and when to stop.
 
     A policy is frozen and holds no state, so one object serves any number of threads, asyncio loops
-    and trio runs. Its settings are keyword-only. Durations are seconds or a ``timedelta``.
+    and trio runs. Its settings are keyword-only. Durations are seconds, a ``timedelta``, or text
+    such as ``"250ms"``.
 
     :param attempts: Calls in total, the first included. Default 3. ``None``: no limit.
     :param base_delay: The delay before the second attempt, before jitter. Default 0.2.
@@ -43,7 +44,7 @@ class Policy(Settings):
     :param idempotent: Retry even if a POST, a PATCH or a COMMIT may have taken effect.
     :param allow_spent_arguments: Retry even if an iterator or stream argument is partly read.
     :param budget: A :class:`RetryBudget`.
-    :param guards: Guards around each attempt, the first outermost.
+    :param guards: Guards for each attempt, in any order.
     :param rng: ``() -> float`` from 0 to 1, for jitter.
     :param clock: A :class:`~anyretry.testing.VirtualClock`, for tests.
     :param name: The label in events, in place of the callable's qualified name.

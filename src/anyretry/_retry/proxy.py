@@ -14,6 +14,9 @@ from anyretry._retry.settings import Settings
 from anyretry._values.callables import Function, Kind, kind_of, managed_generator, name_of
 from anyretry._wrapping.wrapper import wrap
 
+# Asking a class for what it lacks is slow, so the usual results are listed.
+_PLAIN = frozenset({CoroutineType, type(None), bool, int, float, str, bytes, tuple, list, dict})
+
 
 class Proxy(wrapt.AutoObjectProxy):  # type: ignore[type-arg]
     _self_policy: Settings
@@ -63,7 +66,7 @@ def _retried(policy: Settings, method: Function) -> Function:
 
     def checked(*args: Any, **kwargs: Any) -> Any:
         result = call(*args, **kwargs)
-        if type(result) is CoroutineType or not hasattr(type(result), "__await__"):
+        if type(result) in _PLAIN or not hasattr(type(result), "__await__"):
             return result
         if isinstance(result, Coroutine):
             result.close()

@@ -17,6 +17,7 @@ from anyretry._guards.budget import RetryBudget
 from anyretry._retry.fields import DEFAULTS, Jitter, check_setting
 from anyretry._retry.rules import Rule, RuleOptions
 from anyretry._retry.terms import Terms
+from anyretry._scopes.scope import ALARMED, Node, current_level
 from anyretry._scopes.token import CancelToken
 from anyretry._values.checks import Duration
 from anyretry._waiting import clock
@@ -78,7 +79,7 @@ class Settings:
         _all_terms: ClassVar[tuple[Terms, ...]]  # Each rule's, and then those.
         _hooks: ClassVar[list[Observer]]  # Every `before_retry`.
         _clock: ClassVar[Clock]
-        _needs_run: ClassVar[bool]
+        _arrive: ClassVar[Any]  # What each call does first.
         _is_unwanted: ClassVar[Any]  # `retry_on_result`, or what stands in for it.
         _plans: ClassVar[dict[bool, Plan]]
         _variants: ClassVar[dict[int, tuple[Any, object]]]
@@ -118,7 +119,9 @@ class Settings:
             _all_terms=all_terms,
             _hooks=[each.before_retry for each in all_terms if each.before_retry is not None],
             _clock=clock.resolve(values["clock"]),
-            _needs_run=values["cancel"] is not None or values["max_time"] is not None,
+            _arrive=_arrival(
+                values["budget"], values["cancel"] is not None or values["max_time"] is not None
+            ),
             _is_unwanted=is_judged_result if is_unwanted and values["guards"] else is_unwanted,
             _plans={},
             _variants={},
@@ -166,6 +169,20 @@ class Settings:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuild, (type(self), self._given)
+
+
+def _arrival(budget: RetryBudget | None, needs_run: bool) -> Callable[[], Node]:
+    """Make the function that counts a call, and gives the level whose alarms it must heed.
+
+    For most policies that is the context variable's own getter, so unused settings cost nothing.
+    """
+
+    def arrive() -> Node:
+        if budget is not None:
+            budget._deposit()
+        return ALARMED if needs_run else current_level()
+
+    return arrive if budget is not None or needs_run else current_level
 
 
 def checked(settings: Options) -> dict[str, Any]:

@@ -27,8 +27,7 @@ class Stream:
         if resume is not None:  # Whoever says how to go on vouches for sending again.
             run.idempotent = True
         self._passage: Passage | None = None
-        if run.policy.budget is not None:
-            run.policy.budget._deposit()
+        run.policy._arrive()
         if run.policy.guards:
             target = Target(run.fn, run.is_async, run.policy)
             self._passage = Passage(run.policy._plan(run.is_async), target, run.args, run.kwargs)

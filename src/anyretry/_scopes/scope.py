@@ -130,6 +130,8 @@ class Level:
 
 ROOT = Node(Level)  # type: ignore[arg-type]  # Any object that lasts will do.
 ROOT.cancels, ROOT.alarms = (), injections
+ALARMED = Node(Level)  # type: ignore[arg-type]  # Never current: it only sends a call the long way.
+ALARMED.alarms = _ALWAYS
 _current = ContextVar("anyretry.level", default=ROOT)
 current_level = _current.get
 
