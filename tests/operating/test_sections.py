@@ -247,7 +247,7 @@ def test_only_the_guards_that_are_configured_are_imported():
     check = """if True:
         import sys, anyretry
         anyretry.Policy.from_mapping({"attempts": 2, "bulkhead": 2, "breaker": False})
-        loaded = {name.split(".")[2] for name in sys.modules if "anyretry._guards." in name}
-        print(sorted(loaded & {"breaker", "bulkhead", "hedge", "rate_limit", "timeout"}))
+        loaded = {name.removeprefix("anyretry._guards.") for name in sys.modules}
+        print(sorted(loaded & {"breaker.gate", "bulkhead", "hedge", "rate_limit", "timeout"}))
     """
     assert python("-c", check) == "['bulkhead']\n"

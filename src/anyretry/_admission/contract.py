@@ -69,8 +69,10 @@ class Contract(Stateful):
         """Have the first waiter, or else all of them, ask again. Safe from any thread."""
 
         def wake() -> None:
-            if (line := self._line) is not None:
-                line.wake_everyone() if everyone else line.wake_front()
+            if self._line is not None and everyone:
+                self._line.wake_everyone()
+            elif self._line is not None:
+                self._line.wake_front()
 
         self._joint.run(wake)
 
@@ -96,6 +98,10 @@ class Contract(Stateful):
         """Tell whether it needs `prepare`, or `judge` for a plain success. Most gates do not."""
         cls = type(self)
         return cls.prepare is not Contract.prepare or cls.judge is not Contract.judge
+
+    def _estimates(self) -> bool:
+        """Tell whether `spacing` may turn out far too long, so that no refusal can rest on it."""
+        return False
 
     def _minds_success(self) -> bool:
         """Tell whether `release` has anything to do after a plain success."""

@@ -10,18 +10,15 @@ from anyretry._admission.call import Call
 from anyretry._admission.contract import NO_DELAY, Contract
 from anyretry._admission.locks import JointLock
 from anyretry._admission.outcome import judge_error, judge_result, ordinary
-from anyretry._admission.timing import Timing
+from anyretry._admission.timing import Timing, timing_in
 from anyretry._admission.waiter import Waiter, start
 from anyretry._admission.waits import Waits
-from anyretry._errors import Rejected
+from anyretry._errors import Rejected, mark_final
 from anyretry._scopes.scope import cancel_latches, current_level, seconds_left
 from anyretry._scopes.token import raise_if_set
-from anyretry._values.callables import name_of
 from anyretry._waiting.clock import DEFAULT
 
 Chooser: TypeAlias = Callable[[Call], tuple[Contract, ...]]  # Gives the gates of a call's own key.
-
-_MOST_TIMINGS = 256
 
 
 class Gates:
@@ -35,12 +32,12 @@ class Gates:
         common: tuple[Contract, ...],
         choosers: Sequence[Chooser],
         joint: JointLock,
-        timings: dict[str, Timing],
         checks_results: bool,
     ) -> None:
         self.common, self._choosers, self._checks_results = common, choosers, checks_results
         self._joint = joint
-        self._timings = timings  # For each callable, from when it first queues under a deadline.
+        # Kept from when a call first queues under a deadline, by a gate, which outlives any plan.
+        self._timings = common[0]._timings if common else {}
         self._refresh()
 
     def _refresh(self) -> None:
@@ -99,22 +96,16 @@ class Gates:
             self._refresh()
             if self._prepares and not has_prepared:
                 call.gates = self._prepare(call)
-        timing = self._timing(call, create=seconds_left() < math.inf)
-        return Waiter(call, self.common, self._joint, timing).wait()
-
-    def _timing(self, call: Call, *, create: bool = False) -> Timing | None:
-        if not create and not self._timings:
-            return None
-        name = name_of(call.target.fn)
-        if create and name not in self._timings:
-            if len(self._timings) >= _MOST_TIMINGS:
-                self._timings.clear()
-            self._timings[name] = Timing()
-        return self._timings.get(name)
+        timings = self._timings_of(call, create=seconds_left() < math.inf)
+        return Waiter(call, self.common, self._joint, timings).wait()
 
     def returned(self, call: Call, result: Any) -> Any:
         """End a call that returned. If the policy would retry the result, give the call."""
-        if type(result) in ordinary and not self._checks_results:
+        try:
+            if self._checks_results or type(result) not in ordinary:
+                judge_result(call, result)
+                self._judge(call, call.held)
+                return call if call.is_unwanted else result
             call.outcome, call.result = "ok", result
             if self._prepares:
                 self._judge(call, call.held)
@@ -123,9 +114,9 @@ class Gates:
             else:
                 call.held = ()
             return result
-        judge_result(call, result)
-        self._judge(call, call.held)
-        return call if call.is_unwanted else result
+        except Exception as bug:  # In a user's predicate or gate. The work must not be done again.
+            mark_final(bug)
+            raise
 
     def raised(self, call: Call, error: BaseException) -> None:
         try:
@@ -135,6 +126,9 @@ class Gates:
                 gates = tuple([gate for gate in gates if not gate.holds_place])
             judge_error(call, error)
             self._judge(call, gates)
+        except Exception as bug:
+            mark_final(bug)
+            raise
         finally:
             call.error = None  # Its traceback leads back to the call.
 
@@ -175,16 +169,24 @@ class Gates:
         if now is None:
             self._refresh()
             return self._release(call, gates)
-        if self._timings and gates and call.answered is None:
+        if (self._timings or self._choosers) and gates and call.answered is None:
             self._measure(call, now)
         if call.deferred:
             call.run_deferred()
 
+    def _timings_of(self, call: Call, *, create: bool = False) -> list[Timing]:
+        """Give the timings of a call's callable: under its own key, and then under any."""
+        holders = call.gates[len(self.common) :][:1] + self.common[:1]
+        create = create or bool(self._timings)
+        found = (timing_in(gate._timings, call.target.fn, create) for gate in holders)
+        return [timing for timing in found if timing is not None]
+
     def _measure(self, call: Call, now: float) -> None:
-        if (timing := self._timing(call)) is not None:
+        if self._timings or call.gates[-1]._timings:
             seconds = now - call.started
-            if call.outcome == "ok" or (call.outcome == "cut_off" and seconds > timing.mean):
-                timing.add(seconds)
+            for timing in self._timings_of(call):
+                if call.outcome == "ok" or (call.outcome == "cut_off" and seconds > timing.mean):
+                    timing.add(seconds)
 
     def close(self, call: Call) -> None:
         """Let go of all that a call still holds, once any thread that it abandoned has ended."""

@@ -7,7 +7,7 @@ from anyretry._admission.call import Target
 from anyretry._admission.contract import Contract
 from anyretry._admission.passage import Passage
 from anyretry._admission.plan import Plan
-from anyretry._admission.stateful import Stateful
+from anyretry._admission.stateful import Setting, Stateful
 from anyretry._values.callables import STREAMS, Function, Kind, kind_of
 from anyretry._wrapping.relay import relay
 from anyretry._wrapping.wrapper import Wrapper, decorate
@@ -50,6 +50,13 @@ class Gate(Contract, Guard):
     :param name: Its label in errors and events.
     :param max_wait: Seconds for which it may block a call. ``None``: no limit but the deadline.
     """
+
+    def __init__(self, **settings: Any) -> None:
+        if type(self).kind is None:  # The built-in gates each name all of their settings.
+            settings.setdefault("name", None)
+            if isinstance(type(self).max_wait, Setting):
+                settings.setdefault("max_wait", None)
+        super().__init__(**settings)
 
     def _join(self, plan: Plan) -> None:
         plan.gates += (self,)

@@ -26,6 +26,7 @@ class Passage:
 
     def _enter(self) -> Waits[None]:
         call = self._call = Call(self._target, self.args, self.kwargs)
+        call.has_result = False
         try:
             if not self._gates.admit(call):
                 yield from self._gates.queue(call)
@@ -48,7 +49,7 @@ class Passage:
     def succeeded(self) -> None:
         self.end(None)
 
-    def failed(self, error: Exception, last_item: object) -> bool:
+    def failed(self, error: BaseException, last_item: object) -> bool:
         self.end(error)
         return False
 

@@ -1,7 +1,7 @@
 """How long a waiting call may go on waiting, by its deadline and by each gate's `max_wait`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from anyretry._admission.call import Call
 from anyretry._admission.contract import NO_DELAY, Contract, is_timed
@@ -16,14 +16,13 @@ _SOON = 0.05
 class Patience:
     """Its times count from the call's arrival."""
 
-    __slots__ = ("_blocked", "_call", "_due", "_head_since", "_longest", "_timing", "waited")
+    __slots__ = ("_blocked", "_call", "_due", "_longest", "_timings", "waited")
 
-    def __init__(self, call: Call, timing: Timing | None) -> None:
-        self._call, self._timing = call, timing
+    def __init__(self, call: Call, timings: Sequence[Timing]) -> None:
+        self._call, self._timings = call, timings
         self.waited = 0.0
         self._longest = seconds_left()
         self._due = math.inf  # When the waits that can be foreseen will be over.
-        self._head_since: float | None = None
         self._blocked: tuple[tuple[Contract, float], ...] = ()  # When each `max_wait` began.
 
     def to_deadline(self) -> float:
@@ -34,8 +33,8 @@ class Patience:
 
     def to_spare(self) -> float:
         """Give the longest that it can wait and still finish in time, judging by recent calls."""
-        left, timing = self.to_deadline(), self._timing
-        if timing is None or not timing.samples:
+        left = self.to_deadline()
+        if (timing := next((each for each in self._timings if each.samples), None)) is None:
             return left
         spare = max(self._longest - timing.mean, 0.0)
         return left - timing.mean - min(timing.margin(_LEAST_MARGIN), _MOST_MARGIN * spare)
@@ -54,35 +53,26 @@ class Patience:
                 return gate
         return None
 
-    def at(self, gate: Contract, delay: float, foreseen: float, is_head: bool) -> float:
+    def at(self, gate: Contract, delay: float, foreseen: float) -> float:
         """Give the seconds for which it may go on waiting at a gate. At 0 it must give up."""
-        waited = self.waited
-        if is_head and self._head_since is None:
-            self._head_since = waited
-        # A full gate does not yet block a call that has a longer wait before it anyway.
-        self._due = waited + foreseen if is_timed(delay) else min(self._due, waited + foreseen)
-        is_blocked = is_timed(delay) or (delay == math.inf and waited >= self._due - NO_DELAY)
-        if is_blocked and gate not in dict(self._blocked):
-            self._blocked += ((gate, waited),)
+        waited, gates = self.waited, self._call.gates
+        # A full gate does not yet block a call whose slot at a rate limit has still to come. When
+        # those ahead are refused, that slot comes nearer, but never nearer than one slot away. So a
+        # moment's jam refuses the calls whose slots fall in it, and not the whole queue.
+        if is_timed(delay) or self._due == math.inf:
+            self._due = waited + foreseen
+        else:
+            slot = max(each.spacing(self._call) for each in gates)
+            self._due = min(self._due, waited + foreseen + slot)
+        to_slot = self._due - waited
+        is_blocked = is_timed(delay) or (delay == math.inf and to_slot <= NO_DELAY)
 
         seconds = self.to_spare()
         if is_blocked:
-            seconds = min(seconds, max(self.allowance(gate), self._grace()))
-        if any(
-            it.max_wait is not None and not (is_blocked and it is gate) for it in self._call.gates
-        ):
+            if gate not in dict(self._blocked):
+                self._blocked += ((gate, waited),)
+            seconds = min(seconds, self.allowance(gate))
+        if any(it.max_wait is not None and not (is_blocked and it is gate) for it in gates):
             # That gate may come to block it, and nobody wakes a waiter in mid-lane to say so.
-            seconds = min(seconds, max(self._due - waited if foreseen else waited / 2, _SOON))
+            seconds = min(seconds, to_slot if to_slot > NO_DELAY else max(waited / 2, _SOON))
         return seconds
-
-    def _grace(self) -> float:
-        """Give one slot's time to a call that has queued to reach the head of its lane.
-
-        A refused call takes no slot. So without this, a moment's jam at a bulkhead would refuse the
-        whole of a rate limit's queue, and not just those whose slots fell in it.
-        """
-        call = self._call
-        if self._head_since is None or not call.waited:
-            return 0.0
-        slot: float = max(gate.spacing(call) for gate in call.gates)
-        return self._head_since + slot - self.waited

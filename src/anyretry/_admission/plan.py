@@ -9,7 +9,6 @@ from anyretry._admission.contract import Contract
 from anyretry._admission.faults import faulty
 from anyretry._admission.gates import Chooser, Gates
 from anyretry._admission.locks import JointLock
-from anyretry._admission.timing import Timing
 from anyretry._admission.waits import await_through, wait_through
 from anyretry._errors import unawaited
 from anyretry._scopes.scope import injections
@@ -22,7 +21,6 @@ class Part(Protocol):
     """A guard, as a plan sees it."""
 
     _joint: JointLock
-    _timings: dict[str, Timing]
 
     def _join(self, plan: "Plan") -> None:
         """Add itself to the plan's gates, choosers or timers, or become its racer."""
@@ -49,8 +47,7 @@ class Plan:
         joint = guards[0]._joint
         for part in *guards, *self.gates:
             joint.join(part._joint)
-        # A guard holds the timings, since it may outlive many plans.
-        self.admission = Gates(self.gates, self.choosers, joint, guards[0]._timings, checks_results)
+        self.admission = Gates(self.gates, self.choosers, joint, checks_results)
 
     def wrap(self, attempt: Function, target: Target) -> Function:
         if self.racer is not None:

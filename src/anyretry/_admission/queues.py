@@ -22,7 +22,7 @@ _serials = itertools.count()
 class Queuer(Protocol):
     rank: Rank
     is_awake: bool
-    is_timed: bool  # It sleeps until a known moment, which no release brings nearer.
+    on_timer: bool  # It sleeps until a known moment, which no release brings nearer.
 
     def wake(self) -> None: ...
 
@@ -119,8 +119,12 @@ class Queue:
                 continue
             visit(source, 2 * at + 1)
             visit(source, 2 * at + 2)
-            if (member := source[at][2]).entry is source[at]:
-                follow(iter(member.waiters)) if isinstance(member, Lane) else visit(member.heap, 0)
+            if (member := source[at][2]).entry is not source[at]:
+                continue
+            if isinstance(member, Lane):
+                follow(iter(member.waiters))
+            else:
+                visit(member.heap, 0)
 
 
 class Group(Queue, Member):
@@ -146,11 +150,13 @@ class Line(Queue):
 
     def wake_everyone(self) -> None:
         for lane in list(self.lanes.values()):
+            lane.came, lane.went = [0.0] * len(lane.came), [0.0] * len(lane.came)
             for waiter in list(lane.waiters):
+                waiter.reckon(lane)  # The gate's rate may have changed.
                 waiter.wake()
 
     def released(self) -> None:
-        if (front := self.front()) is not None and not front.is_timed:
+        if (front := self.front()) is not None and not front.on_timer:
             front.wake()
 
     # Waking one waiter after another admits one for each turn of the event loop, which on a busy

@@ -59,7 +59,7 @@ class Stateful:
     _updates: dict[str, Any]
     _made_with: tuple[Args, Kwargs]
     _joint: JointLock
-    _timings: dict[str, Timing]  # Of the callables that it guards.
+    _timings: dict[object, Timing]  # Of the callables that it guards.
     _clock: Clock = DEFAULT
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:

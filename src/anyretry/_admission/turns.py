@@ -24,7 +24,7 @@ class Turn:
 
     __slots__ = (
         *("_behind", "_common", "_left", "_needs", "_since", "call", "expected", "gate"),
-        *("is_awake", "is_timed", "keeps", "lane", "latch", "loop", "rank"),
+        *("is_awake", "keeps", "lane", "latch", "loop", "on_timer", "rank"),
     )
 
     def __init__(self, call: Call, common: tuple[Contract, ...]) -> None:
@@ -37,7 +37,7 @@ class Turn:
         self.lane: Lane | None = None
         self.gate: Contract | None = None  # Where it has taken its lane, as the head of it.
         self.latch: Latch | None = None
-        self.is_awake, self.is_timed = True, False
+        self.is_awake, self.on_timer = True, False
         self.expected = math.inf  # When it should next look, in real time.
         self.keeps = False
         self._left: tuple[Contract, ...] = ()
@@ -51,11 +51,11 @@ class Turn:
             self.latch.set()
             self.is_awake = True
 
-    def sleep(self, seconds: float, is_timed: bool = False) -> tuple[Latch]:
+    def sleep(self, seconds: float, on_timer: bool = False) -> tuple[Latch]:
         """Get ready to sleep, and give the latch that will end it early."""
         self.latch = latch = Latch()
         self.expected = REAL.now() + seconds
-        self.is_awake, self.is_timed = False, is_timed
+        self.is_awake, self.on_timer = False, on_timer
         return (latch,)
 
     def is_head(self) -> bool:
@@ -73,20 +73,29 @@ class Turn:
     def _join(self) -> Lane:
         gates: tuple[Contract, ...] = self.call.gates
         key = (self.loop, self.rank[0], gates)
-        self._needs = [gate.spacing(self.call) for gate in gates]
         lane = self.lane = _line_of(gates[-1]).lanes.get(key) or Lane(key, len(gates))
         for gate in gates:
             _line_of(gate).lanes[key] = lane
-        self._behind = lane.came
-        lane.came = [total + need for total, need in zip(lane.came, self._needs, strict=True)]
+        self.reckon(lane)
         lane.waiters[self] = None
         return lane
 
-    def foresee(self, delays: Mapping[Contract, float]) -> dict[Contract, float]:
-        """Give the waits that are sure to come: a gate's delay, and the needs of those ahead."""
+    def reckon(self, lane: Lane) -> None:
+        """Add what it needs of each gate to its lane's totals."""
+        self._needs = [gate.spacing(self.call) for gate in self.call.gates]
+        self._behind = lane.came
+        lane.came = [total + need for total, need in zip(lane.came, self._needs, strict=True)]
+
+    def foresee(
+        self, delays: Mapping[Contract, float], firm: bool = False
+    ) -> dict[Contract, float]:
+        """Give the waits to come: each gate's delay, and the needs of those ahead.
+
+        If `firm`, needs that are only estimates are left out.
+        """
         waits = {}
         for index, (gate, seconds) in enumerate(delays.items()):
-            if self.lane is not None and not self.is_head():
+            if self.lane and not self.is_head() and not (firm and gate._estimates()):
                 # Some who went stood behind it, so this may be too little, but never too much.
                 seconds += max(self._behind[index] - self.lane.went[index], 0.0)
             if is_timed(seconds):

@@ -1,6 +1,6 @@
 """A call that cannot start at once: when it looks again, and when it starts or is refused."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from anyretry._admission.call import Call
 from anyretry._admission.contract import ASK_THE_STORE, NO_DELAY, Contract, is_timed
@@ -32,10 +32,10 @@ class Waiter:
     __slots__ = ("_call", "_culprit", "_joint", "_patience", "_turn")
 
     def __init__(
-        self, call: Call, common: tuple[Contract, ...], joint: JointLock, timing: Timing | None
+        self, call: Call, common: tuple[Contract, ...], joint: JointLock, timings: Sequence[Timing]
     ) -> None:
         self._call, self._joint = call, joint
-        self._turn, self._patience = Turn(call, common), Patience(call, timing)
+        self._turn, self._patience = Turn(call, common), Patience(call, timings)
         self._culprit: Contract | None = None  # The gate that last blocked or refused it.
 
     def wait(self) -> Waits[None]:
@@ -51,8 +51,8 @@ class Waiter:
                     continue
                 yield step
                 # A sleep that ran its course counts in full, even if its clock was a test's.
-                is_whole = not step.unless[0].state
-                patience.waited += max(REAL.now() - before, step.seconds * is_whole)
+                least = 0.0 if step.unless[0].state else step.seconds
+                patience.waited += max(REAL.now() - before, least)
                 call.waited = patience.waited
         except Rejected as error:
             self._leave()
@@ -98,7 +98,7 @@ class Waiter:
         if line is not None and is_front:
             line.shut()
             if is_timed(delays[gate]):
-                return Wait(delays[gate], turn.sleep(delays[gate], is_timed=True), gate._clock)
+                return Wait(delays[gate], turn.sleep(delays[gate], on_timer=True), gate._clock)
             seconds = min(seconds, turn.kept_from(line) or _LOOK_AGAIN)
         elif turn.leads():
             seconds = min(seconds, _LOOK_UP)
@@ -141,7 +141,8 @@ class Waiter:
     ) -> float:
         """Give the seconds until it must think again about giving up, or give up now."""
         foreseen = self._turn.foresee(delays)
-        if slow := self._patience.outlasted_by(foreseen):
+        firm = self._turn.foresee(delays, firm=True) if foreseen else foreseen
+        if slow := self._patience.outlasted_by(firm):
             raise self._refusal(slow, delays)
         delay = delays[gate]
         if delay == ASK_THE_STORE:
@@ -149,7 +150,7 @@ class Waiter:
             seconds = min(self._time_left(delay), max(self._patience.waited, _SOON))
         else:
             longest = max(foreseen.values(), default=0.0)
-            seconds = self._patience.at(gate, delay, longest, self._turn.is_head())
+            seconds = self._patience.at(gate, delay, longest)
         if seconds <= NO_DELAY and not (is_front and is_timed(delay)):
             raise self._refusal(gate, delays)
         return seconds

@@ -87,9 +87,10 @@ class Matcher:
             reasons.add(reason)
         return min(reasons, key=_WEAKEST_FIRST.index)
 
-    @property
-    def lists_transient(self) -> bool:
-        return self._transient
+    def lists(self, predicate: Predicate) -> bool:
+        if predicate is is_transient:
+            return self._transient
+        return any(listed is predicate for listed, _ in self._predicates)
 
     def names(self, cls: type[BaseException]) -> bool:
         """Tell whether a class is listed, itself or by a base that is narrower than Exception."""

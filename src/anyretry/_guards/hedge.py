@@ -124,7 +124,8 @@ class _Race:
         try:
             result = await gated(*call.args, **call.kwargs)
         except BaseException as error:
-            if call.is_copy and call.deferred and isinstance(error, Rejected):  # Never admitted.
+            was_admitted = hasattr(call, "started")
+            if call.is_copy and not was_admitted and isinstance(error, Rejected):
                 if (policy := call.target.policy) is not None and policy.budget is not None:
                     policy.budget._refund()
             else:
@@ -133,9 +134,10 @@ class _Race:
                 raise
         else:
             # A response with an error status counts as the raised error would.
-            self._wanted.append(result) if call.outcome == "ok" else self._failed.append(
-                (False, result)
-            )
+            if call.outcome == "ok":
+                self._wanted.append(result)
+            else:
+                self._failed.append((False, result))
         finally:
             self._running.discard(call)
             if self._wanted or not self._running:

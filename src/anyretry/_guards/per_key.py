@@ -20,6 +20,15 @@ G = TypeVar("G", bound=Gate | Sequence[Gate])
 _REST = 60.0  # Seconds for which an idle key is kept, since building it anew has a cost too.
 
 
+def _builder(name: str, value: Any) -> Any:
+    cls = value if isinstance(value, type) else type(value)
+    if isinstance(value, Guard) or (issubclass(cls, Guard) and cls.kind):  # It would get the key.
+        raise TypeError(
+            f"{name} must make a new gate for each key: lambda key: {cls.__name__}(...)"
+        )
+    return checks.function(name, value)
+
+
 class _Entry(Generic[G]):
     __slots__ = ("built", "calls", "gates", "is_virtual")
 
@@ -57,7 +66,7 @@ class PerKey(Guard, Generic[G]):
 
     kind = "per_key"
     key = Setting[Callable[..., Hashable]](checks.function)
-    build = Setting[Callable[[Any], Any]](checks.function)
+    build = Setting[Callable[[Any], Any]](_builder)
     max_keys = Setting[int](checks.count)
 
     def __init__(
@@ -68,9 +77,6 @@ class PerKey(Guard, Generic[G]):
         *,
         name: str | None = None,
     ) -> None:
-        if isinstance(build, Guard) or (isinstance(build, type) and getattr(build, "kind", None)):
-            kind = (build if isinstance(build, type) else type(build)).__name__
-            raise TypeError(f"build must make a new gate for each key: lambda key: {kind}(...)")
         self._entries: dict[Hashable, _Entry[G]] = {}
         # The keys that have no calls, and since when, the longest at rest first.
         self._resting: OrderedDict[Hashable, float] = OrderedDict()

@@ -1,6 +1,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from numbers import Number
 from typing import Any
 
 from typing_extensions import override
@@ -8,8 +9,10 @@ from typing_extensions import override
 from anyretry._admission.call import Call
 from anyretry._admission.contract import ASK_THE_STORE, title
 from anyretry._admission.guard import Form, Gate
+from anyretry._admission.outcome import is_response
 from anyretry._admission.stateful import Setting, clock_setting
 from anyretry._admission.waits import Waits
+from anyretry._classify.http import status_of
 from anyretry._errors import RateLimited, blame
 from anyretry._events.event import error_type
 from anyretry._events.log import logger, printable
@@ -64,7 +67,7 @@ class RateLimit(Gate):
     ) -> None:
         check_store(store, name, clock)
         self._slots: Slots | None = None  # With a store, these stand in for the timestamps.
-        self._paid_at = -math.inf
+        self._paid_at = self._real_pause = -math.inf
         super().__init__(
             rate=rate,
             per=per,
@@ -112,7 +115,7 @@ class RateLimit(Gate):
     def prepare(self, call: Call) -> None:
         if (cost := self.cost) is not None:
             try:
-                call.notes[self] = checks.number("cost's result", cost(*call.args, **call.kwargs))
+                call.notes[self] = _units("cost's result", cost(*call.args, **call.kwargs))
             except Exception as error:
                 blame(error, f"the cost of {title(self, call.target)}")
                 raise
@@ -150,7 +153,7 @@ class RateLimit(Gate):
         if call.hint and self in call.notes:
             # Only along with a pause. Without one, refunds would send refused calls ever faster.
             call.notes[self, "actual"] = 0.0
-        elif call.outcome == "ok" and call.answered is None and (actual_cost := self.actual_cost):
+        elif (actual_cost := self.actual_cost) and _has_done_work(call):
             try:
                 if (actual := actual_cost(call.result)) is not None:
                     call.notes[self, "actual"] = checks.number("actual_cost's result", actual)
@@ -215,6 +218,21 @@ class RateLimit(Gate):
         return super().snapshot() | figures
 
     @override
+    def _estimates(self) -> bool:
+        return self.actual_cost is not None
+
+    @override
+    def _minds_success(self) -> bool:
+        return False
+
+    @override
+    def _time_changed(self, virtual: bool) -> None:
+        if virtual:
+            self._real_pause = self._paused_until
+        super()._time_changed(virtual)
+        self._paused_until = self._real_pause
+
+    @override
     def _sees_every_call(self) -> bool:
         return self.cost is not None or self.actual_cost is not None
 
@@ -223,3 +241,16 @@ class RateLimit(Gate):
         if form == "a block" and self.cost is not None:
             return "RateLimit's cost, which needs arguments,"
         return None
+
+
+def _units(name: str, value: object) -> float:
+    if not isinstance(value, Number):  # It may be a piece of a prompt, so it is not shown.
+        raise TypeError(f"{name} must be a number, not a {type(value).__name__}")
+    return checks.number(name, value)
+
+
+def _has_done_work(call: Call) -> bool:
+    """Tell whether a call returned something that has a cost, even if the policy will retry it."""
+    if not call.has_result or not (call.outcome == "ok" or call.is_unwanted):
+        return False
+    return not is_response(call.result) or (status_of(call.result) or 0) < 400

@@ -17,6 +17,7 @@ from anyretry._admission.plan import Plan
 from anyretry._admission.stateful import Setting
 from anyretry._admission.waits import patience
 from anyretry._errors import AttemptTimeout, BulkheadFull
+from anyretry._safety.responses import close_response
 from anyretry._scopes.scope import Level
 from anyretry._values import checks
 from anyretry._values.callables import Args, Function, Kwargs
@@ -125,6 +126,8 @@ class Timeout(Guard):
         self._check_threads(target)
         limit = self.seconds
         seconds = patience(limit)
+        if not seconds:  # Work that began now would be done after its failure had been reported.
+            raise self._timed_out(seconds, True, target, args, kwargs)
         job = _Job(partial(self._cooperate, attempt, args, kwargs))
         done = SPARE_THREADS.start(partial(contextvars.copy_context().run, job.run))
         try:
@@ -134,6 +137,7 @@ class Timeout(Guard):
         except BaseException as error:  # Which may come from a signal handler too.
             self._abandoned.add(done)
             when_set(done, partial(self._abandoned.discard, done))
+            when_set(done, job.drop)
             mark_still_running(error, done)
             raise
         return job.outcome()
@@ -227,6 +231,9 @@ class _Job:
         if self._errors:
             raise self._errors.pop()  # Not kept, since its traceback leads back here.
         return self._result
+
+    def drop(self) -> None:
+        close_response(self._errors.pop() if self._errors else self._result)
 
     def stack(self) -> "_Stack":
         """Give the frames that it is stuck in, outermost first. They show if a write was sent."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from anyretry._admission.guard import Guard, unstack
+from anyretry._admission.guard import unstack
 from anyretry._errors import mark_final
 from anyretry._retry.calls import async_retried, retried
 from anyretry._retry.prepare import check_fits
@@ -31,7 +31,7 @@ def apply(policy: Settings, fn: Function, resume: Resume | None = None) -> Funct
     """Make a function that calls `fn` under `policy`."""
     if type(fn) is not FunctionType:
         stacked, fn = unstack((), fn)
-        policy = _adding(policy, stacked) if stacked else policy
+        policy = policy._adding(stacked) if stacked else policy
     kind = kind_of(fn) if resume is None and callable(fn) else _checked_kind(fn, resume)
     if kind is _PLAIN and not policy._hooks:
         return retried(policy, fn)
@@ -50,7 +50,7 @@ def apply_chosen(
 ) -> Function:
     """Make a function that calls `fn` under a policy that depends on the arguments."""
     stacked, fn = unstack((), fn)
-    choose = (lambda args: _adding(chosen(args), stacked)) if stacked else chosen
+    choose = (lambda args: chosen(args)._adding(stacked)) if stacked else chosen
     kind = _checked_kind(fn, resume)
     if kind in STREAMS:
         return _stream(lambda args: _check_stream(choose(args), kind), fn, kind, resume)
@@ -75,10 +75,6 @@ def apply_awaiting(policy: Settings, fn: Function) -> Function:
         raise mark_final(TypeError(f"{name_of(fn)} returned nothing to await; use call, not acall"))
 
     return async_retried(policy, fn, attempt)
-
-
-def _adding(policy: Settings, guards: tuple[Guard, ...]) -> Settings:
-    return policy.replace(guards=tuple(dict.fromkeys(policy.guards + guards)))
 
 
 def check_sync_hook(policy: Settings) -> None:

@@ -82,7 +82,7 @@ class Settings:
         _arrive: ClassVar[Any]  # What each call does first.
         _is_unwanted: ClassVar[Any]  # `retry_on_result`, or what stands in for it.
         _plans: ClassVar[dict[bool, Plan]]
-        _variants: ClassVar[dict[int, tuple[Any, object]]]
+        _variants: ClassVar[dict[object, tuple[Any, object]]]
 
     def __init__(self, **settings: Unpack[Options]) -> None:
         self._assign(checked(settings), None)
@@ -91,13 +91,16 @@ class Settings:
         """Return a copy with these settings changed."""
         return self._with(checked(settings))
 
-    def _variant(self, changes: dict[str, Any]) -> Self:
+    def _adding(self, guards: tuple[Guard, ...]) -> Self:
+        return self._variant({"guards": tuple(dict.fromkeys(self.guards + guards))}, guards)
+
+    def _variant(self, changes: dict[str, Any], key: object = None) -> Self:
         """Give the copy with these changes, which a decorator asks for at each call."""
-        if (known := self._variants.get(id(changes))) is None:
+        if (known := self._variants.get(key := key or id(changes))) is None:
             if len(self._variants) >= _MOST_VARIANTS:
                 self._variants.clear()
             # Keeping the changes keeps their id from being used again.
-            known = self._variants[id(changes)] = self._with(changes), changes
+            known = self._variants[key] = self._with(changes), changes
         return known[0]
 
     def _with(self, changes: dict[str, Any]) -> Self:

@@ -59,7 +59,7 @@ class Stream:
         if not self._has_progressed:
             self._run.succeeded()
 
-    def failed(self, error: Exception, last_item: object) -> bool:
+    def failed(self, error: BaseException, last_item: object) -> bool:
         run = self._run
         if self._passage:
             self._passage.end(error)

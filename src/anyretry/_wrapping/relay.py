@@ -23,7 +23,7 @@ class Supervisor(Protocol):
 
     def succeeded(self) -> None: ...
 
-    def failed(self, error: Exception, last_item: object) -> bool:
+    def failed(self, error: BaseException, last_item: object) -> bool:
         """Tell whether to begin again."""
 
     def close(self) -> None:
@@ -56,7 +56,7 @@ def relay(kind: Kind, start: Callable[[Args, Kwargs], Supervisor]) -> Function:
                 except StopIteration as stop:
                     supervisor.succeeded()
                     return stop.value
-                except Exception as error:
+                except BaseException as error:
                     if thrown_in or not supervisor.failed(error, item):
                         raise
         finally:
@@ -87,7 +87,7 @@ def relay(kind: Kind, start: Callable[[Args, Kwargs], Supervisor]) -> Function:
                 except StopAsyncIteration:
                     supervisor.succeeded()
                     return
-                except Exception as error:
+                except BaseException as error:
                     if thrown_in or not supervisor.failed(error, item):
                         raise
         finally:

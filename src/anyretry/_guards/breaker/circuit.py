@@ -49,7 +49,7 @@ def admit(circuit: Circuit, now: float, *, probe: str, probes: int, open_for: fl
     if circuit.open_until is None or circuit.stays_open_for(now) or circuit.has_probe(probe):
         return circuit
     running = tuple(entry for entry in circuit.probes if between(now, entry[1]) > 0)
-    if len(running) + len(circuit.passed) >= probes:
+    if running and len(running) + len(circuit.passed) >= probes:
         return circuit
     return circuit._replace(probes=(*running, (probe, now + open_for)))
 

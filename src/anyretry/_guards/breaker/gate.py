@@ -1,5 +1,6 @@
 import math
 import os
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -12,7 +13,7 @@ from anyretry._admission.outcome import is_response
 from anyretry._admission.stateful import Setting, clock_setting
 from anyretry._admission.waits import Waits
 from anyretry._classify.http import is_transient_response, status_of
-from anyretry._classify.judge import is_transient
+from anyretry._classify.judge import is_throttled, is_transient
 from anyretry._classify.matcher import Conditions, Matcher
 from anyretry._errors import CircuitOpen, underlying
 from anyretry._guards.breaker import circuit as steps
@@ -25,6 +26,9 @@ from anyretry._scopes.scope import attempt_number
 from anyretry._values import checks
 from anyretry._values.checks import Duration
 from anyretry._waiting.clock import Clock
+
+_DEEPEST_PROBE = 4
+_probes_here: ContextVar[tuple[str, ...]] = ContextVar("anyretry.probes", default=())
 
 
 class _Probe(NamedTuple):
@@ -146,6 +150,7 @@ class CircuitBreaker(Gate):
     @override
     def forget(self) -> None:
         self._hangs = Hangs()
+        self._nests = False
 
     @override
     def delay(self, call: Call, now: float) -> float:
@@ -162,7 +167,7 @@ class CircuitBreaker(Gate):
                 raise CircuitOpen(f"{title(self, call.target)} is held open until reset()")
             message = f"{title(self, call.target)} is open for another {seconds:.3g} s"
             raise CircuitOpen(message, seconds)
-        if probe is not None and circuit.has_probe(probe):
+        if (probe is not None and circuit.has_probe(probe)) or self._is_inside_a_probe():
             return 0.0
         if call.is_copy or self._admit("")(circuit, now) is circuit:
             raise CircuitOpen(
@@ -189,12 +194,22 @@ class CircuitBreaker(Gate):
         if (counts := local.counts) is not None:
             self._running[call] = now, counts
             return
+        if self._is_inside_a_probe():
+            return
         probe = _Probe(local.circuit.era, call.notes.get((self, "probe")) or _new_id())
+        _probes_here.set((*_probes_here.get()[-_DEEPEST_PROBE:], probe.id))
         self._running[call] = now, probe
         local.take(self._admit(probe.id), call)
 
+    def _is_inside_a_probe(self) -> bool:
+        return self._nests and any(map(self._local.circuit.has_probe, _probes_here.get()))
+
     @override
     def judge(self, call: Call) -> None:
+        if isinstance(call.error, CircuitOpen) and self._local.counts is None:
+            # A probe may have called through this same breaker. Unless such calls count as part of
+            # it from now on, no probe could ever pass.
+            self._nests = True
         if call.outcome in ("error", "throttled"):
             call.notes[self] = self._is_failure(call)
 
@@ -208,11 +223,13 @@ class CircuitBreaker(Gate):
         if failure_on is not None and statuses & failure_on.statuses:
             return True
         if call.outcome == "throttled":
-            return None
+            return (failure_on is not None and failure_on.lists(is_throttled)) or None
         if failure_on is not None:
             if error is not None:
                 return failure_on.matches(error, attempt_number())
-            return any(statuses) and failure_on.lists_transient and is_transient_response(result)
+            return (
+                any(statuses) and failure_on.lists(is_transient) and is_transient_response(result)
+            )
         if call.match is not None or call.is_unwanted or max(statuses) >= 500:
             return True
         return is_transient_response(result) if error is None else is_transient(error)

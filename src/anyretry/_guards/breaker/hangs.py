@@ -25,12 +25,16 @@ class Hangs:
 
     def is_failure(self, started: float, now: float, memory: float) -> bool:
         usual = self.usual
-        if now - started <= usual.mean + usual.margin(_LEAST_MARGIN):
+        healthy = usual.mean + usual.margin(_LEAST_MARGIN)
+        if started > self.last_success + _CALM:
+            # Only successes move that figure, so a slow spell before a hang could leave it beyond
+            # every caller's patience for good.
+            healthy = min(healthy, usual.longest)
+        if now - started <= healthy:
             return False
         last_cut, self._last_cut = self._last_cut, now
-        if self._doubted is None or (
-            self.last_success > last_cut + _CALM or started > last_cut + memory
-        ):
+        has_recovered = last_cut < self.last_success and now > last_cut + _CALM
+        if self._doubted is None or has_recovered or started > last_cut + memory:
             self._doubted = now
             return False
         return started >= self._doubted + (0.0 if usual.samples else _FIRST_PATIENCE)
