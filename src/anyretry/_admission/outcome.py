@@ -5,7 +5,7 @@ import inspect
 from typing import Any
 
 from anyretry._admission.call import Call, Outcome
-from anyretry._classify.http import retry_after, status_of
+from anyretry._classify.http import read, retry_after, status_of
 from anyretry._classify.judge import is_safe_to_repeat, is_throttled, is_transient
 from anyretry._errors import AttemptTimeout, Rejected, is_final, leaves, underlying
 from anyretry._scopes.scope import attempt_number, seconds_left
@@ -26,10 +26,15 @@ def judge_result(call: Call, result: Any) -> None:
     call.result = result
     if policy is not None and policy.retry_on_result is not None:
         call.is_unwanted = bool(policy.retry_on_result(result))
-    if is_response(result) and (status_of(result) or 0) >= 400:
+    if is_response(result) and _status(result) >= 400:
         call.outcome = _failure(call, result)
     else:
         call.outcome = "error" if call.is_unwanted else "ok"
+
+
+def _status(response: Any) -> int:
+    status = read(response, "status_code")  # Where most keep it, and far quicker than a search.
+    return status if type(status) is int and status < 400 else status_of(response) or 0
 
 
 def judge_error(call: Call, error: BaseException) -> None:

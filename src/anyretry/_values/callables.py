@@ -68,6 +68,7 @@ def name_of(fn: Any) -> str:
     while isinstance(fn, partial):
         fn = fn.func
     name = getattr(fn, "__qualname__", None) or getattr(fn, "co_qualname", None)
+    name = name or getattr(fn, "_anyretry_name", None)  # Ours, made only when it is asked for.
     return name if isinstance(name, str) else fn.__class__.__qualname__
 
 
