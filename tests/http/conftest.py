@@ -3,6 +3,7 @@
 import inspect
 import socket
 import ssl
+import warnings
 from contextlib import suppress
 from types import SimpleNamespace
 
@@ -45,6 +46,12 @@ def pytest_pyfunc_call(pyfuncitem):
             main().send(None)
             raise AssertionError("a sync client's test waited for an event loop")
     return True
+
+
+@pytest.fixture(autouse=True)
+def httpx_drops_its_generators():
+    """It does when it is interrupted, protected or not, and trio warns of that."""
+    warnings.filterwarnings("ignore", r"Async generator 'http(x|core)", ResourceWarning)
 
 
 @pytest.fixture

@@ -65,14 +65,10 @@ def redirect(status, route):
     return reply(status, Location=route.url)
 
 
-def after(event, step):
-    """Take a step once an event is set."""
-
-    def delayed(handler):
-        event.wait(30)
-        step(handler)
-
-    return delayed
+def very_late(handler):
+    """Answer after 30 s, unless the client has gone."""
+    if not select.select([handler.connection], [], [], 30)[0]:
+        reply(200)(handler)
 
 
 def hang_up(handler):

@@ -10,15 +10,16 @@ from contextlib import ExitStack
 
 import anyio
 import pytest
+import trio
 
 from anyretry import Timeout
-from tests.http.clients import AIOHTTP, ASYNC, HTTPX, REQUESTS, SYNC, only
+from examples.servers import wait_until
+from tests.http.clients import AIOHTTP, HTTPX, REQUESTS, SYNC, only
 from tests.http.server import BLOCK, download, early, redirect, reset
 from tests.support.ways import story
 
 # Several chunks, for every client. An async file's chunks are its lines.
 DATA = b"\n".join(random.Random(line).randbytes(50_000).hex().encode() for line in range(6))
-ASYNC_HTTPX = [kind for kind in HTTPX if kind in ASYNC]
 
 
 @pytest.fixture
@@ -84,6 +85,13 @@ async def test_a_file_is_rewound_to_where_it_stood(protected, server, path, clos
     )  # httpx guesses wrong.
     await http.put(route.url, body=upload_for(http, file), headers=size)
     assert [seen.body == DATA[1000:] for seen in route.seen] == [True] * 2
+
+
+@only(["httpx-trio", "httpx2-trio"])
+async def test_trios_own_file_is_rewound(protected, server, path):
+    async with await trio.open_file(path, "rb") as file:
+        await protected().put((route := server.route(503, 200)).url, body=file)
+    assert [seen.body == DATA for seen in route.seen] == [True] * 2
 
 
 @only(SYNC)
@@ -152,6 +160,17 @@ async def test_a_generator_is_not_resent(protected, server, events):
     assert ([seen.body for seen in route.seen], story(events)) == ([b"ab"], ["spent_argument"])
 
 
+@only(AIOHTTP)
+async def test_a_generator_that_a_middleware_has_read_is_resent(protected, server):
+    async def sign(request, handler):
+        await request.body.as_bytes()
+        return await handler(request)
+
+    http, route = protected(), server.route(503, 200)
+    await http.put(route.url, body=chunks_for(http, [b"a", b"b"]), middlewares=[sign])
+    assert [seen.body for seen in route.seen] == [b"ab"] * 2
+
+
 async def test_a_generator_that_was_never_started_is_retried(protected, dead_url, events):
     http = protected()
     with pytest.raises(http.failure):
@@ -209,7 +228,7 @@ async def test_the_user_may_renew_a_spent_body(protected, server):
 
 @only(SYNC)
 async def test_a_file_that_an_abandoned_thread_may_read_is_not_resent(protected, server, events):
-    http = protected(guards=[Timeout(0.05, sync="abandon")])
+    http = protected(guards=[timeout := Timeout(0.05, sync="abandon")])
     release = threading.Event()
 
     class Stuck(io.BytesIO):
@@ -220,6 +239,7 @@ async def test_a_file_that_an_abandoned_thread_may_read_is_not_resent(protected,
     with pytest.raises(TimeoutError):
         await http.put(server.route(200).url, body=Stuck(b"a"))
     release.set()
+    wait_until(lambda: not timeout.snapshot()["abandoned"])
     assert story(events)[-1] == "spent_argument"
 
 

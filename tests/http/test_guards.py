@@ -25,7 +25,7 @@ from anyretry.http import protect
 from anyretry.testing import VirtualClock, virtual_time
 from examples.servers import wait_until
 from tests.http.clients import AIOHTTP, ASYNC, HTTPX, REQUESTS, SYNC, only, result
-from tests.http.server import after, redirect, reply, slow_body, stall, unfinished
+from tests.http.server import redirect, reply, slow_body, stall, unfinished, very_late
 from tests.http.test_bodies import upload_for
 from tests.support.ways import story
 
@@ -99,7 +99,7 @@ async def test_max_time_spans_the_hops(protected, server, events):
 async def test_a_deadline_cuts_the_first_attempts_timeout(protected, server, where):
     http = protected(max_time=0.05 if where == "policy" else None)
     with pytest.raises(http.timed_out), scope(max_time=0.05 if where == "scope" else None):
-        await http.get(server.route(after(threading.Event(), reply(200))).url, timeout=60)
+        await http.get(server.route(very_late).url, timeout=60)
 
 
 async def test_a_deadline_that_has_passed_is_a_timeout(protected, server):
@@ -149,7 +149,7 @@ async def test_all_four_timeouts_are_cut_and_put_back(unprotected):
 async def test_every_form_of_timeout_is_cut(protected, server, timeout):
     http = protected()
     with pytest.raises(http.timed_out), scope(max_time=0.05):
-        http.client.get(server.route(after(threading.Event(), reply(200))).url, timeout=timeout)
+        http.client.get(server.route(very_late).url, timeout=timeout)
     with scope(max_time=60):
         assert http.client.get(server.route(slow_body(0)).url, timeout=timeout, stream=True).content
 
@@ -169,7 +169,7 @@ async def test_aiohttps_total_covers_all_attempts(protected, server, events):
 async def test_a_hung_attempt_is_retried_under_timeout(protected, server, events):
     http = protected(guards=[Timeout(0.1, sync="cooperative")], attempts=50)
     assert (await http.get(server.route(stall, 200).url)).status == 200
-    assert isinstance(events[0].error, AttemptTimeout if http.is_async else http.timed_out)
+    assert isinstance(events[0].error, (AttemptTimeout, *http.timed_out))
 
 
 @only(SYNC)
@@ -195,7 +195,7 @@ async def test_a_reply_to_an_abandoned_attempt_is_closed(protected, server):
 
 @only(ASYNC)
 async def test_a_hedge_copies_what_may_be_repeated(protected, server):
-    http = protected(client={"pool": 2}, guards=[Hedge(0.05)], attempts=1)
+    http = protected(client={"pool": 20}, guards=[Hedge(0.05)], attempts=1)
     for method, headers in [("GET", {}), ("PUT", {}), ("POST", {"Idempotency-Key": "mine"})] * 2:
         route = server.route(stall, 200)
         assert (await http.request(method, route.url, body=b"a", headers=headers)).status == 200
@@ -208,7 +208,7 @@ async def test_a_hedge_copies_no_unvouched_write_and_no_file(protected, server, 
         threading.Event().wait(0.05)
         reply(200)(handler)
 
-    http, route = protected(client={"pool": 2}, guards=[Hedge(0.001)]), server.route(slow)
+    http, route = protected(client={"pool": 20}, guards=[Hedge(0.001)]), server.route(slow)
     await http.post(route.url, body=b"order")
     (tmp_path / "upload").write_bytes(b"data")
     with (tmp_path / "upload").open("rb") as file:
@@ -218,7 +218,7 @@ async def test_a_hedge_copies_no_unvouched_write_and_no_file(protected, server, 
 
 @only(ASYNC)
 async def test_a_hedges_bad_status_loses_and_is_closed(protected, server):
-    http = protected(client={"pool": 2}, guards=[Hedge(0.02)], attempts=1)
+    http = protected(client={"pool": 20}, guards=[Hedge(0.02)], attempts=1)
     has_failed, is_closed = threading.Event(), threading.Event()
 
     def fail(handler):

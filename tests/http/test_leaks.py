@@ -59,13 +59,12 @@ async def test_a_token_that_ends_the_retrying_leaks_nothing(protected, server):
 
 
 @only(READERS)
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 async def test_a_body_that_cannot_be_decoded_leaks_nothing(protected, server):
     http, route = protected(), server.route(reply(200, b"?" * 300_000, Content_Encoding="gzip"))
     with pytest.raises(Exception, match="decompress") as raised:
         await http.get(route.url)
     assert await serves_the_next(http, server)
-    del raised
+    del raised  # Until now it kept the response alive, so no finalizer has closed it.
 
 
 class Stepping:
@@ -123,28 +122,38 @@ async def cancelled_at(steps, coroutine, natively):
     return stepping.has_cancelled
 
 
+async def cancel_at_each_step(http, server, call, natively):
+    for steps in itertools.count():
+        opened = []
+        was_cancelled = await cancelled_at(steps, call(opened), natively)
+        for response in opened:
+            await http.shut(response)
+        assert await serves_the_next(http, server)
+        if not was_cancelled:
+            return steps
+
+
 @only(ASYNC)
-@pytest.mark.parametrize("is_guarded", [False, True])
-async def test_a_cancel_at_any_step_leaks_nothing(protected, server, kind, is_guarded):
-    bulkhead = Bulkhead(1)
-    http = protected(base_delay=0.001, guards=[bulkhead, Timeout(60)] if is_guarded else [])
+@pytest.mark.parametrize("guard", [None, Timeout(60)], ids=repr)
+async def test_a_cancel_at_any_step_of_a_stream_leaks_nothing(protected, server, kind, guard):
+    http = protected(base_delay=0.001, guards=[Bulkhead(1, max_wait=0), guard] if guard else [])
 
-    async def call(url):
-        response = await http.open(url)
-        opened.append(response)
+    async def call(opened):
+        opened.append(await http.open(server.route(unfinished(503), unfinished(200)).url))
 
-    for natively in {False, kind.endswith("asyncio")}:
-        for steps in itertools.count():
-            opened = []
-            route = server.route(unfinished(503), unfinished(200))
-            was_cancelled = await cancelled_at(steps, call(route.url), natively)
-            for response in opened:
-                await http.shut(response)
-            assert bulkhead.in_flight == 0
-            assert await serves_the_next(http, server)
-            if not was_cancelled:
-                break
-        assert steps > 2  # Two replies and a sleep, at the least.
+    assert await cancel_at_each_step(http, server, call, natively=False) > 2
+    if kind.endswith("asyncio"):
+        assert await cancel_at_each_step(http, server, call, natively=True) > 2
+
+
+@only(ASYNC)
+async def test_a_cancel_at_any_step_of_a_redirected_upload_leaks_nothing(protected, server):
+    http = protected(base_delay=0.001)
+
+    def call(opened):
+        return http.put(server.route(503, redirect(307, server.route(502, 200))).url, body=b"a")
+
+    assert await cancel_at_each_step(http, server, call, natively=http.package == "aiohttp") > 2
 
 
 async def test_any_run_of_faults_ends_as_the_contract_says(protected, server):

@@ -191,6 +191,14 @@ async def test_a_tracer_that_patches_the_class_later_is_heard(protected, server)
     with mock.patch.object(cls, name, autospec=True, side_effect=getattr(cls, name)) as traced:
         assert (await http.get(server.route(503, 200).url)).status == 200
     assert traced.call_count == 1
+    assert not traced.call_args.kwargs.get("stream")
+
+
+@only(HTTPX)
+async def test_send_can_still_be_mocked(protected):
+    http = protected()
+    with mock.patch.object(http.client, "send") as send:
+        assert isinstance(send, mock.AsyncMock) == http.is_async
 
 
 @only(HTTPX + AIOHTTP)

@@ -28,10 +28,11 @@ def install(session: Any, protection: Protection) -> None:
         terms = protection.terms
         # Each hop has a new request, so each is given the key.
         key = new_idempotency_key() if terms.key_header and method.upper() in WRITES else None
+        uploads = Uploads(terms.policy.allow_spent_arguments)
 
         def send_one(request: Any, handler: Function) -> Any:
             terms.add_key(request, key)
-            return _Hop(terms, request, aiohttp, handler).arun()
+            return _Hop(terms, request, uploads, aiohttp, handler).arun()
 
         if (middlewares := options.get("middlewares")) is None:
             middlewares = _private.aiohttp_middlewares(session)
@@ -53,13 +54,12 @@ def _total(session: Any, options: dict[str, Any], aiohttp: Any) -> float | None:
 
 
 class _Hop(Hop):
-    def __init__(self, terms: Terms, request: Any, aiohttp: Any, handler: Function) -> None:
-        super().__init__(terms, request, None, True)
+    def __init__(
+        self, terms: Terms, request: Any, uploads: Uploads, aiohttp: Any, handler: Function
+    ) -> None:
+        super().__init__(terms, request)
+        self.uploads, self.is_streamed = uploads, True
         self._aiohttp, self._handler = aiohttp, handler
-
-    @override
-    def host(self) -> str:
-        return self.request.url.host or ""
 
     @override
     def sources(self) -> list[Any]:
@@ -74,8 +74,8 @@ class _Hop(Hop):
 
     @override
     def rewind(self, sources: list[Any], uploads: Uploads) -> None:
-        # The last attempt's writer may have started a generator just before it was cancelled.
-        if self.sent and not uploads.rewind(filter(inspect.isasyncgen, sources)):
+        # Files are left to their payloads, since a `seek` here could wait for a thread.
+        if not uploads.rewind(filter(inspect.isasyncgen, sources)):
             raise self._aiohttp.ClientPayloadError(SPENT)
         for payload, _ in _private.aiohttp_payloads(self.request.body):
             if isinstance(payload, self._aiohttp.IOBasePayload):

@@ -10,7 +10,7 @@ from typing import Any
 from anyretry._safety.spent import is_spent
 from anyretry.http._private import sync_file
 
-IN_MEMORY = (bytes, str, type(None), bytearray, memoryview, list, tuple)
+IN_MEMORY = (type(None), bytes, str, bytearray, memoryview, list, tuple)
 SPENT = (
     "the request's body was read once, and cannot be sent again; "
     "pass bytes, or a file that can seek"

@@ -39,10 +39,27 @@ def capped(timeout: float | None, cap: float) -> float:
 
 
 class Hop(KnowsItsHazards):
-    """A client's adapter fills in the first five methods, and calls `run` or `arun`."""
+    """A client's adapter overrides the methods down to `raise_for_status`, and calls a `run`.
+
+    `first` is the error or the response of an attempt that was made before there was a hop.
+    """
+
+    __slots__ = (
+        *("_first", "_is_in_doubt", "_is_pending", "_streams", "_turn"),
+        *("is_streamed", "request", "sent", "terms", "uploads"),
+    )
+
+    def __init__(self, terms: Terms, request: Any, first: Any = None) -> None:
+        self.terms, self.request, self._first = terms, request, first
+        self.uploads: Uploads | None = None
+        self.is_streamed = False
+        self.sent = 0
+        self._is_pending = False  # A request has gone out since the last outcome was judged.
+        self._is_in_doubt = False  # One that was to be sent again may have taken effect.
+        self._streams: list[Any] = []  # Responses that may hold a connection.
 
     def host(self) -> str:
-        raise NotImplementedError
+        return self.request.url.host or ""
 
     def sources(self) -> list[Any]:
         """List the files and iterators that the request's body is read from."""
@@ -61,18 +78,9 @@ class Hop(KnowsItsHazards):
         if response.status_code >= FIRST_ERROR_STATUS:
             response.raise_for_status()
 
-    def __init__(
-        self, terms: Terms, request: Any, uploads: Uploads | None, is_streamed: bool
-    ) -> None:
-        self.terms, self.request, self.uploads = terms, request, uploads
-        self.is_streamed = is_streamed
-        self.first: Any = None  # The error or response of an attempt made before there was a hop.
-        self.sent = 0
-        self._is_pending = False  # Nothing shows that the last request was turned away.
-        self._is_in_doubt = False  # The same, for any before it.
-        self._streams: list[Any] = []  # Responses that may hold a connection.
-        self._turn: object = None
-        self.__qualname__ = f"{request.method} {self.host()}"  # Its name in events.
+    @property
+    def _anyretry_name(self) -> str:
+        return f"{self.request.method} {self.host()}"
 
     @override
     def hazard(self, outcome: Any, match: Reason | None) -> str | None:
@@ -83,8 +91,8 @@ class Hop(KnowsItsHazards):
         )
         if not (is_safe or match == "status" or self._is_vouched_for()):
             return "may_have_applied"
-        if is_safe or 400 <= (status_of(outcome) or 0) < 500:
-            self._is_pending = False
+        self._is_in_doubt |= not (is_safe or 400 <= (status_of(outcome) or 0) < 500)
+        self._is_pending = False
         if not self.terms.policy.allow_spent_arguments and (sources := self.sources()):
             is_being_read = isinstance(outcome, AttemptTimeout) and outcome.still_running
             if is_being_read or (self.uploads and not self.uploads.can_replay(sources)):
@@ -108,7 +116,7 @@ class Hop(KnowsItsHazards):
                 self._settle(error)
                 raise
         finally:
-            self._turn = None
+            self._turn = object()
             if self._streams:
                 self._close_all_but(response)
         return self._settle(response)
@@ -149,21 +157,21 @@ class Hop(KnowsItsHazards):
 
     def _begin(self) -> bool:
         """Start an attempt, and tell whether it has yet to be made."""
-        if self.first is None and (sources := self.sources()):
+        if self._first is None and (sources := self.sources()):
             self.uploads = self.uploads or Uploads(self.terms.policy.allow_spent_arguments)
             self.rewind(sources, self.uploads)
-        self._is_in_doubt |= self._is_pending
+        self._is_in_doubt |= self._is_pending  # This is a hedge's copy.
         self._is_pending = True
         self.sent += 1
-        return self.first is None
+        return self._first is None
 
     def _replay(self) -> Any:
         try:
-            if isinstance(self.first, BaseException):
-                raise self.first
-            return self.first
+            if isinstance(self._first, BaseException):
+                raise self._first
+            return self._first
         finally:
-            self.first = None
+            self._first = None
 
     def _judged(self, response: Any) -> Any:
         try:

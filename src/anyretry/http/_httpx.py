@@ -1,11 +1,12 @@
 """The adapter for httpx and httpx2. `send` is the call, and the method beneath it is a hop.
 
 Most requests succeed at once, so the first attempt is made with no `Trip` and no `Hop`, unless
-the policy, a scope or the body needs one.
+the policy, a scope or the body needs one. Each call saved on that path shows in the benchmark.
 """
 
 import sys
 from contextvars import ContextVar
+from types import FunctionType
 from typing import Any
 
 from typing_extensions import override
@@ -13,7 +14,7 @@ from typing_extensions import override
 from anyretry._safety.looking import by_class
 from anyretry._safety.responses import aclose_response, close_response
 from anyretry._scopes.scope import ROOT, current_level, injections
-from anyretry._values.callables import Function
+from anyretry._values.callables import Function, Kwargs
 from anyretry.http import _private
 from anyretry.http._bodies import IN_MEMORY, Uploads
 from anyretry.http._hop import FIRST_ERROR_STATUS, Hop, capped, timeout_cap
@@ -28,114 +29,133 @@ _package_of = by_class({"httpx": "httpx", "httpx2": "httpx2"})
 
 
 def install(client: Any, protection: Protection) -> None:
-    httpx = _checked_module(client)
-    plain_bytes = httpx.ByteStream
-    outer, inner = _private.beneath(client, "send"), _private.beneath(client, HTTPX_HOP)
+    link = _Link(client)
+    inner, plain_bytes = link.inner, link.httpx.ByteStream
 
-    def send(request: Any, **options: Any) -> Any:
+    def send_on_trip(request: Any, **options: Any) -> Any:
+        with _new_trip(protection.terms, request, options):
+            return link.outer.send(client, request, **options)
+
+    def send_one(request: Any) -> Any:
         if (
-            options.get("stream")
-            or protection.terms.spans_hops
+            not protection.terms.is_plain
             or type(request.stream) is not plain_bytes
-            or _current_trip() is not None
+            or _current_trip()
+            or current_level() is not ROOT
+            or injections
         ):
-            with _new_trip(protection.terms, request, options):
-                return outer.send(client, request, **options)
-        return outer.send(client, request, **options)
-
-    def exchange(request: Any, is_streamed: bool) -> Any:
-        response = getattr(inner, HTTPX_HOP)(client, request)
-        if not is_streamed:
+            return _Hop(protection.terms, request, link).run()
+        try:
+            response = getattr(inner, HTTPX_HOP)(client, request)
             try:
                 response.read()
             except BaseException:
                 close_response(response)
                 raise
-        return response
-
-    def send_one(request: Any) -> Any:
-        terms = protection.terms
-        if not (
-            terms.is_plain
-            and type(request.stream) is plain_bytes
-            and _current_trip() is None
-            and current_level() is ROOT
-            and not injections
-        ):
-            return _Hop(terms, request, httpx, exchange).run()
-        try:
-            response = exchange(request, False)
         except Exception as error:
-            hop = _Hop(terms, request, httpx, exchange, error)
+            hop = _Hop(protection.terms, request, link, error)
         else:
             if response.status_code < FIRST_ERROR_STATUS:
                 return response
-            hop = _Hop(terms, request, httpx, exchange, response)
+            hop = _Hop(protection.terms, request, link, response)
         return hop.run()
 
-    _private.set_hook(client, "send", send)
+    _private.set_hook(client, "send", _sender(link, protection, send_on_trip))
     _private.set_hook(client, HTTPX_HOP, send_one)
 
 
 def install_async(client: Any, protection: Protection) -> None:
-    httpx = _checked_module(client)
-    plain_bytes = httpx.ByteStream
-    outer, inner = _private.beneath(client, "send"), _private.beneath(client, HTTPX_HOP)
+    link = _Link(client)
+    inner, plain_bytes = link.inner, link.httpx.ByteStream
 
-    async def send(request: Any, **options: Any) -> Any:
+    async def send_on_trip(request: Any, **options: Any) -> Any:
+        with _new_trip(protection.terms, request, options):
+            return await link.outer.send(client, request, **options)
+
+    async def send_one(request: Any) -> Any:
         if (
-            options.get("stream")
-            or protection.terms.spans_hops
+            not protection.terms.is_plain
             or type(request.stream) is not plain_bytes
-            or _current_trip() is not None
+            or _current_trip()
+            or current_level() is not ROOT
+            or injections
         ):
-            with _new_trip(protection.terms, request, options):
-                return await outer.send(client, request, **options)
-        return await outer.send(client, request, **options)
-
-    async def exchange(request: Any, is_streamed: bool) -> Any:
-        response = await getattr(inner, HTTPX_HOP)(client, request)
-        if not is_streamed:
+            return await _AsyncHop(protection.terms, request, link).arun()
+        try:
+            response = await getattr(inner, HTTPX_HOP)(client, request)
             try:
                 await response.aread()
             except BaseException:
                 await aclose_response(response)
                 raise
-        return response
-
-    async def send_one(request: Any) -> Any:
-        terms = protection.terms
-        if not (
-            terms.is_plain
-            and type(request.stream) is plain_bytes
-            and _current_trip() is None
-            and current_level() is ROOT
-            and not injections
-        ):
-            return await _AsyncHop(terms, request, httpx, exchange).arun()
-        try:
-            response = await exchange(request, False)
         except Exception as error:
-            hop = _AsyncHop(terms, request, httpx, exchange, error)
+            hop = _AsyncHop(protection.terms, request, link, error)
         else:
             if response.status_code < FIRST_ERROR_STATUS:
                 return response
-            hop = _AsyncHop(terms, request, httpx, exchange, response)
+            hop = _AsyncHop(protection.terms, request, link, response)
         return await hop.arun()
 
-    _private.set_hook(client, "send", send)
+    _private.set_hook(client, "send", _private.mark_async(_sender(link, protection, send_on_trip)))
     _private.set_hook(client, HTTPX_HOP, send_one)
 
 
-def _checked_module(client: Any) -> Any:
-    httpx = sys.modules[str(_package_of(client))]
-    _private.check_httpx(client, httpx)
-    return httpx
+class _Link:
+    """A client, its package, and what each hook calls on to."""
+
+    def __init__(self, client: Any) -> None:
+        self.client, self.httpx = client, sys.modules[str(_package_of(client))]
+        _private.check_httpx(client, self.httpx)
+        self.outer = _private.beneath(client, "send")
+        self.inner = _private.beneath(client, HTTPX_HOP)
 
 
-def _new_trip(terms: Terms, request: Any, options: dict[str, Any]) -> Trip:
+def _sender(link: _Link, protection: Protection, send_on_trip: Function) -> Function:
+    """Make a client's `send`. For an async client, it hands on a coroutine without awaiting it."""
+    client, outer = link.client, link.outer
+    plain_bytes, default = link.httpx.ByteStream, link.httpx.USE_CLIENT_DEFAULT
+    # A hop has read the reply, so httpx need not. Anybody else's `send` is told the truth.
+    unpatched = outer.send if _is_defined_by(link.httpx, outer.send) else None
+
+    def send(
+        request: Any,
+        *,
+        stream: bool = False,
+        auth: Any = default,
+        follow_redirects: Any = default,
+        **more: Any,  # A subclass's.
+    ) -> Any:
+        if (
+            stream
+            or more
+            or protection.terms.spans_hops
+            or type(request.stream) is not plain_bytes
+            or _current_trip()
+        ):
+            return send_on_trip(
+                request, stream=stream, auth=auth, follow_redirects=follow_redirects, **more
+            )
+        method = outer.send
+        return method(
+            client,
+            request,
+            stream=method is unpatched,
+            auth=auth,
+            follow_redirects=follow_redirects,
+        )
+
+    return send
+
+
+def _is_defined_by(package: Any, method: Any) -> bool:
+    return type(method) is FunctionType and method.__globals__["__name__"].startswith(
+        f"{package.__name__}."
+    )
+
+
+def _new_trip(terms: Terms, request: Any, options: Kwargs) -> Trip:
     terms.add_key(request)  # Before auth, which may sign it. Redirects copy it.
-    return Trip(_trip, terms, is_streamed=bool(options.get("stream")))
+    return Trip(_trip, terms, is_streamed=options["stream"])
 
 
 class _CutTimeouts(dict[str, float]):
@@ -153,51 +173,59 @@ class _CutTimeouts(dict[str, float]):
 
 
 class _Hop(Hop):
-    def __init__(
-        self, terms: Terms, request: Any, httpx: Any, send: Function, first: object = None
-    ) -> None:
-        trip = _current_trip()
-        super().__init__(
-            terms, request, trip.uploads if trip else None, bool(trip and trip.is_streamed)
-        )
-        self._httpx, self._send, self.first = httpx, send, first
+    __slots__ = ("_link",)
 
-    @override
-    def host(self) -> str:
-        return self.request.url.host  # type: ignore[no-any-return]
+    def __init__(self, terms: Terms, request: Any, link: _Link, first: object = None) -> None:
+        self._link = link
+        Hop.__init__(self, terms, request, first)
+        if trip := _current_trip():
+            self.uploads, self.is_streamed = trip.uploads, trip.is_streamed
 
     @override
     def sources(self) -> list[Any]:
-        if type(stream := self.request.stream) is self._httpx.ByteStream:
+        if type(stream := self.request.stream) is self._link.httpx.ByteStream:
             return []
         return [each for each in _private.httpx_sources(stream) if not isinstance(each, IN_MEMORY)]
 
     @override
     def rewind(self, sources: list[Any], uploads: Uploads) -> None:
         if not uploads.rewind(sources):
-            raise self._httpx.StreamConsumed
+            raise self._link.httpx.StreamConsumed
         if uploads.can_replay(sources):
             _private.httpx_forget_reading(self.request.stream)
 
     @override
     def exchange(self) -> Any:
-        if (cap := timeout_cap()) is None:
-            return self._send(self.request, self.is_streamed)
-        return self._exchange_within(cap)
-
-    def _exchange_within(self, cap: float) -> Any:
-        timeouts = _CutTimeouts(self.request, cap)
+        link, request, response = self._link, self.request, None
+        timeouts = None if (cap := timeout_cap()) is None else _CutTimeouts(request, cap)
         try:
-            return self._send(self.request, self.is_streamed)
+            response = getattr(link.inner, HTTPX_HOP)(link.client, request)
+            if not self.is_streamed:
+                response.read()
+        except BaseException:
+            close_response(response)
+            raise
         finally:
-            timeouts.undo(self.request)
+            if timeouts:
+                timeouts.undo(request)
+        return response
 
 
 class _AsyncHop(_Hop):
+    __slots__ = ()
+
     @override
-    async def _exchange_within(self, cap: float) -> Any:
-        timeouts = _CutTimeouts(self.request, cap)
+    async def exchange(self) -> Any:
+        link, request, response = self._link, self.request, None
+        timeouts = None if (cap := timeout_cap()) is None else _CutTimeouts(request, cap)
         try:
-            return await self._send(self.request, self.is_streamed)
+            response = await getattr(link.inner, HTTPX_HOP)(link.client, request)
+            if not self.is_streamed:
+                await response.aread()
+        except BaseException:
+            await aclose_response(response)
+            raise
         finally:
-            timeouts.undo(self.request)
+            if timeouts:
+                timeouts.undo(request)
+        return response

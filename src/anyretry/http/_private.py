@@ -5,6 +5,7 @@ would run auth again for other hosts. In aiohttp, a request's own `middlewares` 
 session's, so ours must be added to each request.
 """
 
+import asyncio
 import inspect
 import io
 import sys
@@ -21,6 +22,14 @@ _LOWEST = {"aiohttp": "3.12.14", "httpx": "0.27.0", "httpx2": "2.12.0"}
 
 def set_hook(client: Any, name: str, hook: object) -> None:
     object.__setattr__(client, name, hook)  # aiohttp's own would warn in debug mode.
+
+
+def mark_async(hook: Any) -> Any:
+    """Show mocks and decorators that a plain function returns a coroutine."""
+    if sys.version_info >= (3, 12):
+        return inspect.markcoroutinefunction(hook)
+    hook._is_coroutine = asyncio.coroutines._is_coroutine  # type: ignore[attr-defined]
+    return hook
 
 
 def beneath(client: Any, name: str) -> Any:
@@ -106,7 +115,9 @@ def aiohttp_payloads(body: Any) -> list[tuple[Any, Any]]:
     """List a body's payloads, or those of its parts, each with what it reads from."""
     if isinstance(body, sys.modules["aiohttp"].MultipartWriter):
         return [pair for part, *_ in body._parts for pair in aiohttp_payloads(part)]
-    return [] if isinstance(body, bytes) else [(body, body._value)]
+    if isinstance(body, bytes) or getattr(body, "_cached_chunks", None) is not None:
+        return []  # There is none, or a middleware has read it all into memory.
+    return [(body, body._value)]
 
 
 def aiohttp_take_over(file: Any) -> None:

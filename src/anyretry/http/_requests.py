@@ -1,9 +1,9 @@
 """The adapter for requests. `send` is the call, and the `send` of what it mounts is a hop."""
 
-import re
 import sys
 from contextvars import ContextVar
 from typing import Any
+from urllib.parse import urlsplit
 
 import wrapt
 from typing_extensions import override
@@ -16,7 +16,6 @@ from anyretry.http._hop import FIRST_ERROR_STATUS, Hop, capped, timeout_cap
 from anyretry.http._terms import Protection, Terms, Trip
 
 _OPTIONS = ("stream", "timeout", "verify", "cert", "proxies")
-_HOST = re.compile(r"(?:[^/?#]*//(?:[^/?#]*@)?(?:\[([^]]*)]|([^:/?#]*)))?")
 
 _trip = ContextVar[Trip | None]("anyretry.requests", default=None)
 
@@ -36,10 +35,17 @@ def install(session: Any, protection: Protection) -> None:
         with Trip(_trip, terms, earlier.uploads if earlier else None):
             return outer.send(session, request, **options)
 
+    last: tuple[Any, Any] = (
+        None,
+        None,
+    )  # Most sessions use one adapter, and a proxy is slow to make.
+
     def get_adapter(url: str) -> Any:
-        adapter = _ProtectedAdapter(inner.get_adapter(session, url))
-        adapter._self_terms = protection.terms
-        return adapter
+        nonlocal last
+        adapter, (known, proxy) = inner.get_adapter(session, url), last
+        if adapter is not known:
+            last = adapter, (proxy := _ProtectedAdapter(adapter, protection))
+        return proxy
 
     _private.set_hook(session, "send", send)
     _private.set_hook(session, "get_adapter", get_adapter)
@@ -48,12 +54,14 @@ def install(session: Any, protection: Protection) -> None:
 class _ProtectedAdapter(wrapt.ObjectProxy):  # type: ignore[type-arg]
     """What is mounted stays as it is, so it is found, changed and closed as before."""
 
-    _self_terms: Terms
+    def __init__(self, adapter: Any, protection: Protection) -> None:
+        super().__init__(adapter)
+        self._self_protection = protection
 
     def send(self, request: Any, *positional: Any, **options: Any) -> Any:
         if positional:
             options.update(zip(_OPTIONS, positional, strict=False))
-        terms = self._self_terms
+        terms = self._self_protection.terms
         if not (
             terms.is_plain
             and isinstance(request.body, IN_MEMORY)
@@ -95,19 +103,20 @@ def _is_forgiven(error: Exception, response: Any) -> bool:
 
 
 class _Hop(Hop):
+    __slots__ = ("_adapter", "_options")
+
     def __init__(
         self, terms: Terms, request: Any, adapter: Any, options: dict[str, Any], first: Any = None
     ) -> None:
-        trip = _trip.get()
-        super().__init__(
-            terms, request, trip.uploads if trip else None, bool(options.get("stream"))
-        )
-        self._adapter, self._options, self.first = adapter, options, first
+        Hop.__init__(self, terms, request, first)
+        self._adapter, self._options = adapter, options
+        self.is_streamed = bool(options.get("stream"))
+        if trip := _trip.get():
+            self.uploads = trip.uploads
 
     @override
     def host(self) -> str:
-        found: Any = _HOST.match(self.request.url)  # `urlsplit` takes longer than a whole hop.
-        return found[1] or found[2] or ""
+        return urlsplit(self.request.url).hostname or ""
 
     @override
     def sources(self) -> list[Any]:
