@@ -3,13 +3,14 @@
 import argparse
 from pathlib import Path
 
-from tests.benchmarks import footprint, forms, guards, queues, report, retries, scale, shared
+from tests.benchmarks import footprint, forms, guards, http, queues, report, retries, scale, shared
 from tests.benchmarks.timing import Result
 
 GROUPS = {
     "retries": [retries.first_try, retries.two_failures, retries.obeying_a_hint],
     "forms": [forms.one_call, forms.blocks, forms.generators, forms.settings, forms.scopes],
     "guards": [guards.guards, guards.hedge],
+    "http": [http.first_try],
     "shared": [shared.guards],
     "footprint": [footprint.memory, footprint.importing],
     "scale": [scale.crowds, scale.a_million_calls],

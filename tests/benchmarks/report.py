@@ -28,7 +28,8 @@ def row(result):
 def machine():
     packages = (
         "wrapt anyio nopanic tenacity stamina python-backoff pyresilience opnieuw reretry "
-        "google-api-core pybreaker interlock-cb circuitbreaker limits redis"
+        "google-api-core pybreaker interlock-cb circuitbreaker limits redis "
+        "httpx requests httpx-retries"
     )
     versions = ", ".join(f"{name} {version(name)}" for name in packages.split())
     return (
