@@ -114,6 +114,14 @@ def test_retry_after(headers, seconds):
     error = HTTPError(429, **headers)
     assert retry_after(error) == retry_after(wrapped(error)) == seconds
     assert retry_after(httpx.Response(429, headers=headers)) == seconds
+    response = requests.Response()
+    response.headers.update(headers)
+    assert retry_after(response) == seconds
+
+
+def test_of_a_repeated_header_the_longest_counts():
+    headers = [("Retry-After", "7"), ("retry-after", "2")]
+    assert retry_after(httpx.Response(429, headers=headers)) == 7
 
 
 def test_a_date_without_the_servers_own():

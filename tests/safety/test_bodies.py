@@ -202,3 +202,18 @@ def test_clients_and_incoming_requests_are_not_spent(backend, django_settings):
             SimpleLazyObject(lambda: pytest.fail("a lazy object was run")),
         ):
             assert POLICY.call(Script(ConnectionError, "ok"), value) == "ok", value
+
+
+def test_an_argument_whose_class_cannot_be_hashed():
+    class Comparable(type):
+        def __eq__(cls, other):
+            return cls is other
+
+    failures = [ConnectionError()]
+
+    def send(body):
+        if failures:
+            raise failures.pop()
+        return "sent"
+
+    assert Policy(base_delay=0).call(send, Comparable("Body", (), {})()) == "sent"

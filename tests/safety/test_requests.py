@@ -346,6 +346,29 @@ def test_an_outer_retry_stops_too(backend):
     assert len(backend.requests) == 1
 
 
+def test_a_status_that_a_hook_raises_after_a_redirect(backend, events):
+    def check(response):
+        if not response.is_redirect:
+            response.raise_for_status()  # It has no history yet.
+
+    client = httpx.Client(event_hooks={"response": [check]}, follow_redirects=True, verify=TLS)
+    with client, pytest.raises(httpx.HTTPStatusError):
+        POLICY.call(client.post, backend.url("303-503"))
+    assert story(events) == [STOPPED]
+
+
+def test_an_error_that_is_returned(backend, events):
+    @retrying(POLICY, retry_on_result=is_transient_response)
+    def post():
+        try:
+            return httpx.post(backend.url("502"), verify=TLS).raise_for_status()
+        except httpx.HTTPStatusError as error:
+            return error
+
+    assert post().response.status_code == 502
+    assert story(events) == [STOPPED]
+
+
 def test_a_hand_made_error_is_retried():
     for error in (
         httpx.ReadTimeout("slow"),

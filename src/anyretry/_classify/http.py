@@ -1,12 +1,11 @@
 """HTTP statuses and headers, wherever clients keep them."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from anyretry._classify import bodies
 from anyretry._classify.hints import Headers, asked_wait, is_used_up, quota_wait, retry_after_wait
-from anyretry._classify.origins import is_a, lineage, package_of
+from anyretry._classify.origins import is_a, lineage, mishaps, package_of
 from anyretry._classify.trailers import trailer_wait
 from anyretry._classify.verdict import NO_EFFECT, PERMANENT, THROTTLED, TRANSIENT, Verdict
 from anyretry._errors import Rejected, underlying
@@ -15,6 +14,7 @@ TRANSIENT_STATUSES = frozenset({408, 429, 502, 503, 504, 520, 521, 522, 523, 524
 
 _OTHER_PROTOCOLS = frozenset({"aiosmtplib", "amqp", "curl_cffi"})  # Their `code` is no status.
 _RESPONSE_NAMES = ("response", "resp", "meta")
+_SIGNS_OF_A_REPLY = (*_RESPONSE_NAMES, "headers", "get")  # httplib2's is its own headers.
 _LONGEST_HEADER = 400
 
 
@@ -22,7 +22,7 @@ def read(source: object, name: str) -> Any:
     """Read an attribute that may be missing, or a property that raises."""
     try:
         return getattr(source, name, None)
-    except Exception:
+    except mishaps():
         return None
 
 
@@ -56,7 +56,7 @@ def _status_in(holders: tuple[Any, ...]) -> int | None:
         code = getattr(source, "__dict__", {}).get("code") or getattr(type(source), "code", None)
         if isinstance(code, int) and 100 <= code <= 599:
             return None if package_of(type(source)) in _OTHER_PROTOCOLS else int(code)
-    except Exception:
+    except mishaps():
         pass
     return None
 
@@ -67,38 +67,38 @@ def headers_of(source: object) -> Headers:
 
 
 def _headers_in(holders: tuple[Any, ...]) -> Headers:
-    getters = []
+    tables = []
     for holder in holders:
         table = read(holder, "headers")
         if table is None and isinstance(holder, dict):  # botocore, or httplib2
             table = holder.get("ResponseMetadata", {}).get("HTTPHeaders", holder)
         if table is not None:
-            getters.append(_getter(table))
-    return partial(_look_up, getters)
+            tables.append(_in_lower_case(table))
+    return partial(_look_up, tables)
 
 
-def _getter(table: Any) -> Callable[[str], object]:
-    # Most headers that we ask for are absent, which these two find out by raising an error. So we
-    # read what they store, for as long as they keep it under these names.
+def _in_lower_case(table: Any) -> Any:
+    """Give a table that finds lower-case names. The clients' own classes do, and a dict may not."""
+    # Most headers that we ask for are absent, which httpx and requests find out by raising an
+    # error. So we copy what they store, for as long as they keep it under these names.
     cls: type = type(table)
     kind = lineage(cls)[0]
     if kind in ("httpx.Headers", "httpx2.Headers") and (rows := getattr(table, "_list", None)):
-        values = {name: value for _, name, value in rows}
-        if len(values) == len(rows):  # Otherwise one is repeated, and the client joins them.
-            return lambda name: values.get(name.encode())
-    elif kind == "requests.CaseInsensitiveDict" and (pairs := getattr(table, "_store", None)):
-        return lambda name: pairs[name][1] if name in pairs else None
-    elif isinstance(table, dict):  # The clients' own classes ignore case, and a dict does not.
-        return {str(name).strip().lower(): value for name, value in table.items()}.get
-    return lambda name: table.get(name)
+        copy = {name.decode("latin-1"): value for _, name, value in rows}
+        return copy if len(copy) == len(rows) else table  # Which joins a repeated header.
+    if kind == "requests.CaseInsensitiveDict" and (pairs := getattr(table, "_store", None)):
+        return {name: value for name, (_, value) in pairs.items()}
+    if isinstance(table, dict):
+        return {str(name).strip().lower(): value for name, value in table.items()}
+    return table
 
 
-def _look_up(getters: list[Callable[[str], object]], name: str) -> str | None:
-    for get in getters:
+def _look_up(tables: list[Any], name: str) -> str | None:
+    for table in tables:
         try:
-            if (value := get(name)) is None:
+            if (value := table.get(name)) is None:
                 continue
-        except Exception:
+        except mishaps():
             continue
         if isinstance(value, bytes):
             value = value.decode("latin-1")
@@ -117,7 +117,8 @@ def codes_of(source: object) -> list[str]:
     return bodies.codes_in(bodies.body_of(holders_of(source)))
 
 
-def by_status(source: object) -> Verdict | None:
+def by_status(source: object, wants_proof: bool = True) -> Verdict | None:
+    """Judge by the HTTP status. It is quicker if no proof is wanted that there was no effect."""
     holders = holders_of(source)
     status = _status_in(holders)
     if status is None or status < 400:
@@ -126,7 +127,7 @@ def by_status(source: object) -> Verdict | None:
         return PERMANENT if bodies.says_unpaid(codes_of(source)) else THROTTLED
     if status == 403:
         return THROTTLED if _forbidden_for_now(source) else PERMANENT
-    if status == 503 and retry_after_wait(_headers_in(holders)) is not None:
+    if status == 503 and wants_proof and retry_after_wait(_headers_in(holders)) is not None:
         return NO_EFFECT  # Only a server that turns a request away on purpose names a time.
     return TRANSIENT if status in TRANSIENT_STATUSES else PERMANENT
 
@@ -146,8 +147,8 @@ def is_transient_response(response: object) -> bool:
     For ``retry_on_result``, with clients that do not raise on a bad status.
     """
     try:
-        return (by_status(response) or PERMANENT).transient
-    except Exception:
+        return (by_status(response, wants_proof=False) or PERMANENT).transient
+    except mishaps():
         return False
 
 
@@ -164,7 +165,7 @@ def retry_after(error_or_response: object) -> float | None:
             return _hint_in(source)  # The usual case, which is worth keeping quick.
         hints = [hint for hint in map(_hint_in, underlying(source)) if hint is not None]
         return max(hints, default=None)
-    except Exception:
+    except mishaps():
         return None
 
 
@@ -176,13 +177,11 @@ def _hint_in(source: Any) -> float | None:
         return source.retry_after  # type: ignore[no-any-return]
     if is_a(source, "grpc.RpcError"):
         return trailer_wait(source)
-    for name in (*_RESPONSE_NAMES, "headers", "get"):  # httplib2's response is its own headers.
+    for name in _SIGNS_OF_A_REPLY:
         if hasattr(source, name):
-            return _hint_in_reply(source)
-    return None
-
-
-def _hint_in_reply(source: Any) -> float | None:
+            break
+    else:
+        return None
     holders = holders_of(source)
     headers = _headers_in(holders)
     if (wait := asked_wait(headers)) is not None:

@@ -6,7 +6,14 @@ from functools import lru_cache
 from anyretry._classify.codes import by_errno, by_sqlstate
 from anyretry._classify.http import by_status, status_of
 from anyretry._classify.libraries import COMMON_NAMES, RULES
-from anyretry._classify.origins import frames_of, held_in, package_at, package_of
+from anyretry._classify.origins import (
+    frames_of,
+    held_in,
+    made_from,
+    mishaps,
+    package_at,
+    package_of,
+)
 from anyretry._classify.resends import sent_once
 from anyretry._classify.verdict import NETWORK, PERMANENT, Answer, Rule, Verdict
 from anyretry._errors import Rejected, is_final, leaves
@@ -42,8 +49,8 @@ def is_throttled(error_or_response: object) -> bool:
     if isinstance(error_or_response, BaseException):
         return _verdict_on(error_or_response).throttled
     try:
-        return (by_status(error_or_response) or PERMANENT).throttled
-    except Exception:
+        return (by_status(error_or_response, wants_proof=False) or PERMANENT).throttled
+    except mishaps():
         return False
 
 
@@ -54,13 +61,13 @@ def is_safe_to_repeat(error: BaseException) -> bool:
     if the error passed through a client that may have sent the request before.
     """
     try:
-        if not _verdict_on(error).no_effect:
+        if not _verdict_on(error, wants_proof=True).no_effect:
             return False
         return all(
             count < _MOST_CHAINS and sent_once(chain) and not _ended_our_retries(chain)
             for count, chain in enumerate(_chains([error]))
         )
-    except Exception:
+    except mishaps():
         return False
 
 
@@ -90,19 +97,21 @@ def status_beneath(error: BaseException) -> int | None:
     return None
 
 
-def _verdict_on(error: BaseException) -> Verdict:
+def _verdict_on(error: BaseException, wants_proof: bool = False) -> Verdict:
     try:
-        return _judge(error, {}, 0) or PERMANENT
-    except Exception:
+        return _judge(error, {}, 0, wants_proof) or PERMANENT
+    except mishaps():
         return PERMANENT
 
 
-def _judge(error: BaseException, seen: _Seen, depth: int) -> Verdict | None:
+def _judge(
+    error: BaseException, seen: _Seen, depth: int, wants_proof: bool = True
+) -> Verdict | None:
     if not isinstance(error, Exception):
         return None  # Such as the cancellation beneath a timeout.
     if is_final(error):
         return PERMANENT
-    answer = _by_itself(error)
+    answer = _by_itself(error, wants_proof)
     if isinstance(answer, Verdict):
         return answer
     if isinstance(error, ExceptionGroup):
@@ -121,14 +130,14 @@ def _judge_once(error: BaseException, seen: _Seen, depth: int) -> Verdict | None
     return seen[id(error)][1]
 
 
-def _by_itself(error: Exception) -> Answer:
+def _by_itself(error: Exception, wants_proof: bool) -> Answer:
     cls: type = type(error)
     rule = _rule_for(cls)
     answer = rule(error) if callable(rule) else rule
     if type(answer) is Verdict:
         return answer
     if error.__dict__ or cls.__module__ != "builtins":  # A bare built-in error carries no codes.
-        verdict = by_status(error) or (by_sqlstate(error) if answer is None else None)
+        verdict = by_status(error, wants_proof) or (by_sqlstate(error) if answer is None else None)
         if verdict is not None:
             return verdict
     if answer is None and isinstance(error, OSError):
@@ -151,11 +160,8 @@ def _inside(error: BaseException) -> BaseException | None:
     """Find the error that this one was made from."""
     if type(error) in _BUGS:
         return None
-    if error.__cause__ is not None:
-        return error.__cause__
-    for held in error.args[:3]:
-        if isinstance(held, BaseException):
-            return held
+    if (inner := made_from(error)) is not None:
+        return inner
     if stored := error.__dict__:
         for name in _POCKETS:
             held = stored.get(name)

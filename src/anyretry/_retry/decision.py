@@ -7,7 +7,7 @@ from anyretry._safety.failures import failures_in
 from anyretry._safety.own import KnowsItsHazards
 from anyretry._safety.spent import any_argument, is_one_shot, is_spent
 from anyretry._safety.transactions import leaves_transaction_open
-from anyretry._safety.writes import may_have_applied
+from anyretry._safety.writes import is_refusal, may_have_applied
 from anyretry._scopes import scope
 from anyretry._waiting.latch import any_set
 
@@ -62,12 +62,12 @@ def _hazard(
     if issubclass(type(call.fn), KnowsItsHazards):
         return call.fn.hazard(outcome, None if error is None else call.match)  # type: ignore[no-any-return]
     policy = call.policy
-    if not is_simple:
+    if not is_simple and not is_refusal(outcome):
         if error is None:
             by_default = policy.retry_on_result is is_transient_response
         else:
             by_default = call.match == "transient"  # Any other yes is the user's own decision.
-        failures = [] if error is None else failures_in(error)
+        failures = failures_in(outcome)
         if by_default and not call.idempotent and may_have_applied(outcome, failures):
             return "may_have_applied"
         if (

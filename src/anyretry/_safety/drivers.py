@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from anyretry._classify.origins import package_of
+from anyretry._classify.origins import mishaps, package_of
 from anyretry._safety.failures import Failure
 from anyretry._safety.looking import by_class
 
@@ -113,5 +113,5 @@ def django_connections() -> list[Any]:
     """List the connections that Django keeps for this thread."""
     try:
         return list(sys.modules["django.db"].connections.all(initialized_only=True))
-    except Exception:  # It is not set up.
+    except mishaps():  # It is not set up.
         return []

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from types import FrameType
 from typing import Any
 
-from anyretry._classify.origins import held_in
+from anyretry._classify.origins import held_in, mishaps
 from anyretry._classify.resends import was_resent
 from anyretry._safety.failures import HTTP_CLIENTS, Failure
 from anyretry._safety.looking import by_class, is_one_of, stored
@@ -33,26 +33,29 @@ _is_failure_to_connect = is_one_of(
 
 
 class Exchange:
-    status: int | None = None  # If it was the status that failed the call.
-    method: str | None = None  # Of the first hop.
-    was_sent = True
-    was_redirected = False
-    was_resent = False  # By `protect`, after a send whose fate is unknown.
-    is_harmless = False  # Its method is known and is no write, so the rest need not be learnt.
-    _tables: tuple[Any, ...] = ()
+    def __init__(self, status: int | None = None) -> None:
+        self.status = status  # If it was the status that failed the call.
+        self.method: str | None = None  # Of the first hop.
+        self.is_harmless = False  # That method is no write, so the rest need not be learnt.
+        self.was_sent = True
+        self.was_redirected = False
+        self.was_resent = False  # By `protect`, after a send whose fate is unknown.
+        self._tables: list[Any] = []
+        self._known: dict[int, object] = {}  # Frame after frame holds the same request.
 
     def note(self, method: Any, headers: Any = None) -> None:
         if self.method is None and method is not None:
             self.method = _text(method).upper()
             self.is_harmless = self.method not in WRITES
-        self._tables += (headers,)
+        if headers is not None:
+            self._tables.append(headers)
 
     def headers(self) -> Iterator[tuple[str, str]]:
         """Yield those of every hop, with names in lower case. This is slow, so ask for it last."""
-        for table in {id(table): table for table in self._tables if table is not None}.values():
+        for table in self._tables:
             try:
                 yield from [(_text(name).lower(), _text(value)) for name, value in table.items()]
-            except Exception:
+            except mishaps():
                 continue
 
     def learn(self, value: Any) -> None:
@@ -61,12 +64,15 @@ class Exchange:
             for hop in value[:32]:
                 if _reader(hop):
                     self.learn(hop)
-                    self.was_redirected |= 300 <= (_status(hop) or 0) < 400  # Or it was a login.
-        elif reader := _reader(value):
+                    self.was_redirected |= (
+                        300 <= (stored_status(hop) or 0) < 400
+                    )  # Or it was a login.
+        elif (reader := _reader(value)) and id(value) not in self._known:
+            self._known[id(value)] = value
             self.was_resent |= was_resent(value)
             try:
                 reader(self, value)
-            except Exception:  # Made by hand, as in a test, with parts missing.
+            except mishaps():  # Made by hand, as in a test, with parts missing.
                 return
 
     def search(self, variables: Mapping[str, Any]) -> None:
@@ -76,8 +82,7 @@ class Exchange:
 
 
 def exchange_of(response: object) -> Exchange:
-    exchange = Exchange()
-    exchange.status = _status(response)
+    exchange = Exchange(stored_status(response))
     exchange.learn(response)
     return exchange
 
@@ -137,14 +142,14 @@ def _text(value: object) -> str:
     return value.decode("latin-1") if isinstance(value, bytes) else str(value)
 
 
-def _status(value: object) -> int | None:
+def stored_status(value: object) -> int | None:
     name = _status_attribute(value)
     status = vars(value).get(name) if name else None
     return status if isinstance(status, int) else None
 
 
 def _failing(value: object) -> int | None:
-    status = _status(value)
+    status = stored_status(value)
     return status if status is not None and status >= 400 else None
 
 

@@ -2,13 +2,13 @@
 
 import builtins
 from types import FrameType
+from typing import Any
 
-from anyretry._classify.origins import frames_of, package_at, package_of
+from anyretry._classify.origins import frames_of, made_from, package_at, package_of
 from anyretry._errors import leaves
 from anyretry._safety.looking import per_class
 
 _MOST_ERRORS = 2000
-_ARGS = vars(BaseException)["args"]  # A subclass may hide it behind anything.
 _SIMPLE = frozenset(
     cls for cls in vars(builtins).values() if isinstance(cls, type) and issubclass(cls, Exception)
 ) - {ExceptionGroup}
@@ -29,8 +29,10 @@ class Failure:
         self.packages: set[str] = set()  # Those that defined its errors, or that they came through.
 
 
-def failures_in(error: BaseException) -> list[Failure]:
+def failures_in(error: Any) -> list[Failure]:
     """List an error's own failure, a group's members', and any that the attempt was handling."""
+    if not issubclass(type(error), BaseException):
+        return []  # A result.
     found: list[Failure] = []
     pending = [error]
     seen: set[int] = set()
@@ -44,15 +46,14 @@ def failures_in(error: BaseException) -> list[Failure]:
             seen.add(id(link))
             failure.errors.append(link)
             failure.packages |= _defined_by(link)
-            frames = frames_of(link)
-            frames += link.__dict__.get("_frames", ())  # Where `Timeout` abandoned a thread.
-            inside.update(frames)
-            for frame in frames:
+            # `Timeout` notes where the thread that it abandoned had got to.
+            for frame in *frames_of(link), *link.__dict__.get("_frames", ()):
+                inside.add(frame)
                 failure.frames.append((package := package_at(frame), frame))
                 failure.packages.add(package)
             if issubclass(type(link), BaseExceptionGroup):
                 pending += leaves(link)  # type: ignore[arg-type]
-            context, link = link.__context__, _made_from(link)
+            context, link = link.__context__, made_from(link)
             if context is not None and context is not link and context.__traceback__ is not None:
                 handler = context.__traceback__.tb_frame
                 # These raise their own error for the one that they caught, even without `from`.
@@ -76,7 +77,7 @@ def is_unrelated(error: BaseException, packages: frozenset[str]) -> bool:
         return False
     if error.__context__ is not None or error.__cause__ is not None:
         return False
-    if error.args and _made_from(error) is not None:
+    if error.args and made_from(error) is not None:
         return False
     step = error.__traceback__ and error.__traceback__.tb_next  # Below the frame that caught it.
     while step is not None:
@@ -84,12 +85,3 @@ def is_unrelated(error: BaseException, packages: frozenset[str]) -> bool:
             return False
         step = step.tb_next
     return True
-
-
-def _made_from(error: BaseException) -> BaseException | None:
-    if error.__cause__ is not None:
-        return error.__cause__
-    for held in _ARGS.__get__(error)[:3]:
-        if issubclass(type(held), BaseException):
-            return held  # type: ignore[no-any-return]
-    return None

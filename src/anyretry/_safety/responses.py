@@ -1,9 +1,9 @@
 """Closing an HTTP response that nobody will read, so that its connection returns to the pool."""
 
 import asyncio
-from contextlib import suppress
 from typing import Any
 
+from anyretry._classify.origins import mishaps
 from anyretry._errors import underlying
 from anyretry._safety.looking import by_class
 from anyretry._waiting.runtimes import asyncio_task
@@ -78,7 +78,7 @@ def _close(response: Any) -> None:
         if name != "aclose":
             try:
                 getattr(response, name)()
-            except Exception:
+            except mishaps():
                 continue
 
 
@@ -87,6 +87,9 @@ async def _aclose(responses: list[Any]) -> None:
 
     for response in responses:
         if _needs_await(response):
-            with anyio.move_on_after(_LONGEST_CLOSE), suppress(Exception):
-                await response.aclose()
+            try:
+                with anyio.move_on_after(_LONGEST_CLOSE):
+                    await response.aclose()
+            except mishaps():
+                pass
         _close(response)

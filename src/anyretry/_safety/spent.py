@@ -8,6 +8,7 @@ from opcode import opmap
 from types import AsyncGeneratorType, CoroutineType, FunctionType, GeneratorType
 from typing import Any
 
+from anyretry._classify.origins import mishaps
 from anyretry._safety.looking import (
     by_class,
     captured,
@@ -183,7 +184,7 @@ def _ask(stream: Any, question: str) -> object:
     """Call a stream's method, or give None if it is missing, a property, async or broken."""
     try:
         answer = getattr(type(stream), question)(stream)
-    except Exception:
+    except mishaps():
         return None
     if inspect.iscoroutine(answer):
         answer.close()

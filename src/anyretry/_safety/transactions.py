@@ -2,14 +2,13 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from itertools import islice
 from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from anyretry._classify.origins import package_of
+from anyretry._classify.origins import mishaps, package_of
 from anyretry._safety.drivers import PACKAGES, django_connections, driver_of, drivers_behind
 from anyretry._safety.failures import Failure
 from anyretry._safety.looking import (
@@ -17,7 +16,9 @@ from anyretry._safety.looking import (
     captured,
     defaults,
     is_one_of,
+    is_proxy,
     named_globals,
+    per_class,
     stored,
     take_apart,
     unproxied,
@@ -28,6 +29,7 @@ _PLAIN = frozenset({str, bytes, int, float, bool, type(None)})
 _MOST_OBJECTS = 1000
 _WIDEST = 100
 _DEEPEST = 4
+_IMMUTABLE = 1 << 8  # The flag of a built-in class, on which nobody can have put anything.
 
 # Where a driver's cursors and wrappers keep their connection. Its pools are never opened, since
 # they hold other callers' connections.
@@ -50,10 +52,12 @@ def leaves_transaction_open(
         return False
 
     def is_open(value: object) -> bool:
-        if (driver := driver_of(value)) is not None and driver.package in drivers:
-            with suppress(Exception):
-                return bool(driver.is_open(value))
-        return False
+        if (driver := driver_of(value)) is None or driver.package not in drivers:
+            return False
+        try:
+            return bool(driver.is_open(value))
+        except mishaps():
+            return False
 
     frames = [frame for f in failures for package, frame in f.frames if package != "anyretry"]
     frames = list(dict.fromkeys(frames))[:_WIDEST]
@@ -88,11 +92,18 @@ def _reach(roots: list[Any], parts: Callable[[Any], Iterable[Any]], depth: int) 
                 return
             seen[id(value)] = value
             yield value
-            with suppress(Exception):  # Another thread may be changing it.
-                if (inner := _wrapped_by(value)) is not None:
+            try:
+                if _may_wrap(value) and (inner := _wrapped_by(value)) is not None:
                     level += inner
                 elif remaining:
                     roots += parts(value)
+            except mishaps():  # Another thread may be changing it.
+                continue
+
+
+@per_class
+def _may_wrap(value: Any) -> bool:
+    return is_proxy(value) or any(package_of(cls) in PACKAGES for cls in type(value).__mro__)
 
 
 def _wrapped_by(value: Any) -> list[Any] | None:
@@ -136,7 +147,8 @@ def _attributes(value: Any) -> dict[str, Any]:
     classes = value.__mro__ if issubclass(cls, type) else cls.__mro__
     shared = {
         name: member
-        for ancestor in reversed(classes[:-1])
+        for ancestor in reversed(classes)
+        if not ancestor.__flags__ & _IMMUTABLE
         for name, member in list(vars(ancestor).items())
         if not name.startswith("__") and not hasattr(type(member), "__get__")
     }

@@ -1,13 +1,17 @@
 """Outcomes which show that a write was sent, and that nobody knows whether it took effect."""
 
 import os
+from typing import Any
 
 from anyretry._classify.http import status_of
 from anyretry._classify.judge import is_transient
+from anyretry._classify.origins import frames_of, package_at
+from anyretry._classify.resends import was_resent
 from anyretry._safety import drivers
 from anyretry._safety.commits import is_lost_commit
-from anyretry._safety.exchanges import WRITES, Exchange, exchange_of, write_behind
+from anyretry._safety.exchanges import WRITES, Exchange, exchange_of, stored_status, write_behind
 from anyretry._safety.failures import HTTP_CLIENTS, Failure
+from anyretry._safety.looking import is_one_of
 
 _FROM_A_GATEWAY = frozenset({502, 504, 520, 521, 522, 523, 524})
 SENDERS = drivers.PACKAGES | HTTP_CLIENTS
@@ -21,6 +25,10 @@ _SDKS = frozenset(
     }
 )
 _SDK_HEADER = "x-stainless-retry-count"  # Sent by every SDK that is built as openai's is.
+_is_status_error = is_one_of(
+    *("aiohttp.ClientResponseError", "requests.HTTPError"),
+    *("httpx.HTTPStatusError", "httpx2.HTTPStatusError"),
+)
 
 
 def new_idempotency_key() -> str:
@@ -28,6 +36,25 @@ def new_idempotency_key() -> str:
     import uuid  # Slow to import.
 
     return str(uuid.uuid4())[: -len(_OUR_MARK)] + _OUR_MARK
+
+
+def is_refusal(error: Any) -> bool:
+    """Tell the commonest failure, which leaves no write or transaction to look into.
+
+    It is the server's own no to the only request sent, from the caller's `raise_for_status`.
+    """
+    if not _is_status_error(error) or error.__context__ is not None or error.__cause__ is not None:
+        return False
+    frames = frames_of(error)
+    if not frames or frames[-1].f_code.co_name != "raise_for_status":
+        return False
+    response: Any = frames.pop().f_locals.get("self")
+    return (
+        SENDERS.isdisjoint(map(package_at, frames))
+        and (status := stored_status(response)) is not None
+        and status not in _FROM_A_GATEWAY
+        and not (getattr(response, "history", True) or was_resent(response) or was_resent(error))
+    )
 
 
 def may_have_applied(outcome: object, failures: list[Failure]) -> bool:
