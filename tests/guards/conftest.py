@@ -1,12 +1,17 @@
 import pytest
 
 from anyretry import retrying
-from tests.support.worlds import WORLDS
+from tests.support.worlds import WORLDS, Simulated
 
 
 @pytest.fixture(params=WORLDS)
 def world(request):
     return WORLDS[request.param]()
+
+
+@pytest.fixture
+def simulated(loop):
+    return Simulated(loop.name)
 
 
 def listed(guards, **settings):

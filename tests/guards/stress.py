@@ -27,6 +27,7 @@ from anyretry import (
     attempt_number,
     scope,
 )
+from examples.servers import wait_until
 
 THREADS, LOOPS, TASKS = 4, ("asyncio", "asyncio", "trio"), 6
 LIMIT, RATE, BURST = 5, 5000, 10
@@ -126,8 +127,7 @@ def run(calls, seed=1):
     assert counts["most inside"] <= LIMIT
     assert not counts["over rate"]
     assert counts["event retry"] + counts["event hedge"] <= 0.1 * counts["calls"]
-    time.sleep(0.2)  # Abandoned threads may still be ending.
-    assert bulkhead.in_flight == counts["inside"] == 0
+    wait_until(lambda: bulkhead.in_flight == counts["inside"] == 0)  # Abandoned threads end late.
     assert not breaker._local.circuit.probes
     return counts
 

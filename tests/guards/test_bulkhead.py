@@ -58,17 +58,21 @@ def test_a_token_ends_the_wait(way):
     assert bulkhead.in_flight == bulkhead.queued == 0
 
 
-def test_a_waiter_cancelled_as_it_is_granted_passes_its_place_on(loop):
+def test_a_waiter_cancelled_as_it_is_granted_passes_its_place_on(simulated):
     bulkhead = Bulkhead(1, None)
 
     async def main():
-        async with anyio.create_task_group() as group:
+        async with anyio.create_task_group() as group, anyio.create_task_group() as first:
             with holding(bulkhead):
-                group.start_soon(bulkhead(anyio.sleep_forever))
-                await anyio.wait_all_tasks_blocked()
-                group.cancel_scope.cancel()
+                first.start_soon(bulkhead(anyio.sleep_forever))
+                await anyio.sleep(1)
+                group.start_soon(bulkhead(anyio.sleep), 1)
+                await anyio.sleep(1)
+                granted = anyio.current_time()
+                first.cancel_scope.cancel()
+        return anyio.current_time() - granted
 
-    loop.run(main)
+    assert simulated.run(main) == pytest.approx(1)
     assert bulkhead.in_flight == 0
 
 

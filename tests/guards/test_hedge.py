@@ -9,7 +9,7 @@ from anyretry.testing import VirtualClock
 from tests.support.ways import Pause, Response, Script, story
 
 
-def test_the_first_to_return_wins_and_the_rest_are_awaited(loop, events):
+def test_the_first_to_return_wins_and_the_rest_are_awaited(simulated, events):
     delays, running = iter([3600, 3600, 0]), []
 
     @Hedge(0.005, extra=5)
@@ -24,35 +24,35 @@ def test_the_first_to_return_wins_and_the_rest_are_awaited(loop, events):
     async def main():
         return await read(), list(running)
 
-    assert loop.run(main) == (0, [])
-    assert story(events)[:2] == ["hedge", "hedge"]
+    assert simulated.run(main) == (0, [])
+    assert story(events) == ["hedge", "hedge"]
 
 
-def test_a_quick_outcome_starts_no_copy(loop):
+def test_a_quick_outcome_starts_no_copy(simulated):
     work = Script("ok", KeyError)
-    assert loop.call(Hedge(60), work) == "ok"
+    assert simulated.call(Hedge(60), work) == "ok"
     with pytest.raises(KeyError):
-        loop.call(Hedge(60), work)
+        simulated.call(Hedge(60), work)
     assert work.calls == 2
 
 
 @pytest.mark.parametrize(
     ("settings", "unwanted"), [({"retry_on_result": "busy".__eq__}, "busy"), ({}, Response(503))]
 )
-def test_a_failed_result_does_not_beat_a_running_copy(loop, settings, unwanted):
+def test_a_failed_result_does_not_beat_a_running_copy(simulated, settings, unwanted):
     decorate = retrying(attempts=1, guards=[Hedge(0)], **settings)
-    assert loop.call(decorate, Script(Pause(0.05, lambda: "ok"), unwanted)) == "ok"
-    assert loop.call(decorate, Script(Pause(0.05, lambda: unwanted), unwanted)) is unwanted
+    assert simulated.call(decorate, Script(Pause(0.05, lambda: "ok"), unwanted)) == "ok"
+    assert simulated.call(decorate, Script(Pause(0.05, lambda: unwanted), unwanted)) is unwanted
 
 
-def test_a_losers_response_is_closed_and_the_winners_is_not(loop):
+def test_a_losers_response_is_closed_and_the_winners_is_not(simulated):
     loser, winner = (httpx.Response(status, stream=httpx.ByteStream(b"")) for status in (503, 200))
-    assert loop.call(Hedge(0), Script(Pause(0.05, lambda: winner), loser)) is winner
+    assert simulated.call(Hedge(0), Script(Pause(0.05, lambda: winner), loser)) is winner
     assert (loser.is_closed, winner.is_closed) == (True, False)
 
 
 @pytest.mark.parametrize("obstacle", ["a full bulkhead", "a rate limit", "a half-open circuit"])
-def test_a_copy_starts_at_once_or_not_at_all_and_then_costs_nothing(loop, events, obstacle):
+def test_a_copy_starts_at_once_or_not_at_all_and_then_costs_nothing(simulated, events, obstacle):
     clock, budget = VirtualClock(), RetryBudget(clock=VirtualClock())
     breaker = CircuitBreaker(min_calls=1, probes=2, clock=clock)
     with pytest.raises(ConnectionError):
@@ -61,33 +61,40 @@ def test_a_copy_starts_at_once_or_not_at_all_and_then_costs_nothing(loop, events
     gates = {"a full bulkhead": Bulkhead(1, None), "a rate limit": RateLimit(1, per=3600)}
     decorate = retrying(guards=[Hedge(0), gates.get(obstacle, breaker)], budget=budget)
     work = Script(Pause(0.05, lambda: "ok"))
-    assert (loop.call(decorate, work), work.calls, budget.snapshot()["available"]) == ("ok", 1, 15)
+    assert (simulated.call(decorate, work), work.calls, budget.snapshot()["available"]) == (
+        "ok",
+        1,
+        15,
+    )
     assert not {"hedge", "rejected"} & set(story(events))
 
 
-def test_one_failure_does_not_end_the_race(loop):
-    assert loop.call(Hedge(0), Script(Pause(0.05, lambda: "ok"), KeyError)) == "ok"
+def test_one_failure_does_not_end_the_race(simulated):
+    work = Script(Pause(0.05, lambda: "ok"), KeyError)
+    assert (simulated.call(Hedge(0), work), work.calls) == ("ok", 2)
 
 
-def test_if_all_fail_the_first_error_is_raised_bare(loop):
+def test_if_all_fail_the_first_error_is_raised_bare(simulated):
     with pytest.raises(KeyError):
-        loop.call(Hedge(0), Script(Pause(0.05, Script(OSError)), KeyError))
+        simulated.call(Hedge(0), Script(Pause(0.05, Script(OSError)), KeyError))
 
 
-def test_a_copy_that_was_turned_away_does_not_hide_the_real_error(loop):
+def test_a_copy_that_was_turned_away_does_not_hide_the_real_error(simulated):
     with pytest.raises(KeyError):
-        loop.call(retrying(guards=[Hedge(0), Bulkhead(1)]), Script(Pause(0.05, Script(KeyError))))
+        simulated.call(
+            retrying(guards=[Hedge(0), Bulkhead(1)]), Script(Pause(0.05, Script(KeyError)))
+        )
 
 
-def test_losers_leave_no_verdict_and_no_permit(loop):
+def test_losers_leave_no_verdict_and_no_permit(simulated):
     breaker, bulkhead = CircuitBreaker(min_calls=1), Bulkhead(2)
     decorate = retrying(guards=[Hedge(0), breaker, bulkhead])
-    assert loop.call(decorate, Script(Pause(3600), "ok")) == "ok"
+    assert simulated.call(decorate, Script(Pause(3600), "ok")) == "ok"
     assert (breaker.state, bulkhead.in_flight) == ("closed", 0)
 
 
-@pytest.mark.parametrize("obstacle", ["budget", "deadline", "token", "iterator"])
-def test_what_forbids_a_copy(loop, obstacle):
+@pytest.mark.parametrize("obstacle", ["budget", "deadline", "token", "iterator", None])
+def test_what_forbids_a_copy(simulated, obstacle):
     token = CancelToken()
     settings = {
         "budget": {"budget": RetryBudget(0, 0)},
@@ -97,21 +104,22 @@ def test_what_forbids_a_copy(loop, obstacle):
     work = Script(lambda: token.cancel() or Pause(0.05, lambda: "ok"))
     rows = (n for n in "abc") if obstacle == "iterator" else "abc"
     assert (
-        loop.call(retrying(guards=[Hedge(0.01)], **settings.get(obstacle, {})), work, rows) == "ok"
+        simulated.call(retrying(guards=[Hedge(0.01)], **settings.get(obstacle, {})), work, rows)
+        == "ok"
     )
-    assert work.calls == 1
+    assert work.calls == (1 if obstacle else 2)
 
 
-def test_cancelling_the_caller_cancels_every_copy(loop):
-    bulkhead = Bulkhead(9)
+def test_cancelling_the_caller_cancels_every_copy(simulated):
+    bulkhead, work = Bulkhead(9), Script(Pause(3600))
 
     async def main():
-        with anyio.fail_after(0.02):
-            await Hedge(0, extra=3)(bulkhead(anyio.sleep_forever))()
+        with anyio.fail_after(1):
+            await Hedge(0, extra=3)(bulkhead(simulated.function(work)))()
 
     with pytest.raises(TimeoutError):
-        loop.run(main)
-    assert bulkhead.in_flight == 0
+        simulated.run(main)
+    assert (work.calls, bulkhead.in_flight) == (4, 0)
 
 
 def test_a_copy_that_raises_a_cancellation_of_its_own_does_not_hang():

@@ -16,6 +16,7 @@ from anyretry import (
     Policy,
     RateLimit,
     Timeout,
+    attempt_number,
     retrying,
     scope,
     time_left,
@@ -26,16 +27,34 @@ from tests.support.ways import Pause, Script, story
 request_id = contextvars.ContextVar("request_id")
 
 
-def test_a_slow_attempt_times_out_and_is_retried(call_way, events):
-    policy = Policy(base_delay=0, guards=[Timeout(0.1, sync="abandon")])
+@pytest.fixture
+def release():
+    yield (event := threading.Event())
+    event.set()
+
+
+@pytest.fixture
+def hang(runtime, release):
+    """Work that lasts as long as the test does."""
+    return lambda: Pause(3600) if runtime.is_async else release.wait()
+
+
+def test_a_slow_attempt_times_out_and_is_retried(call_way, events, hang):
+    timeout = Timeout(0.01, sync="abandon")
+    policy = Policy(
+        base_delay=0, guards=[timeout], before_retry=lambda _: timeout.update(seconds=60)
+    )
+
+    def work():
+        return hang() if attempt_number() == 1 else (request_id.get(), time_left())
 
     def run():
         request_id.set(7)
-        return call_way.call(policy, Script(Pause(2), lambda: (request_id.get(), time_left())))
+        return call_way.call(policy, work)
 
     seen, left = contextvars.copy_context().run(run)
     assert seen == 7
-    assert 0 <= left <= 0.1
+    assert 0 < left <= 60
     assert story(events) == ["timeout", "retry", "recovered"]
 
 
@@ -49,11 +68,11 @@ def test_other_errors_come_out_as_they_are(runtime):
 @pytest.mark.parametrize(
     ("seconds", "max_time", "state"), [(0.01, 60, "open"), (60, 0.01, "closed")]
 )
-def test_a_deadline_shortens_it_but_leaves_no_verdict(runtime, seconds, max_time, state):
+def test_a_deadline_shortens_it_but_leaves_no_verdict(runtime, hang, seconds, max_time, state):
     breaker = CircuitBreaker(min_calls=1)
     guards = [breaker, Timeout(seconds, sync="abandon")]
     with scope(max_time=max_time), pytest.raises(AttemptTimeout):
-        runtime.call(retrying(attempts=1, guards=guards), Script(Pause(2)))
+        runtime.call(retrying(attempts=1, guards=guards), hang)
     assert breaker.state == state
 
 
@@ -109,8 +128,8 @@ def test_sync_code_must_say_how():
         lambda first, second, fn: first(retrying(attempts=1)(second(fn))),
     ],
 )
-def test_an_abandoned_thread_keeps_its_place_but_fails_at_once(arrange):
-    bulkhead, breaker, release = Bulkhead(1), CircuitBreaker(min_calls=1), threading.Event()
+def test_an_abandoned_thread_keeps_its_place_but_fails_at_once(arrange, release):
+    bulkhead, breaker = Bulkhead(1), CircuitBreaker(min_calls=1)
     call = breaker(arrange(bulkhead, Timeout(0.01, sync="abandon"), release.wait))
     with pytest.raises(AttemptTimeout) as caught:
         call()
@@ -120,8 +139,8 @@ def test_an_abandoned_thread_keeps_its_place_but_fails_at_once(arrange):
     wait_until(lambda: bulkhead.in_flight == 0)
 
 
-def test_only_so_many_threads_are_abandoned():
-    timeout, release = Timeout(0.01, sync="abandon", max_abandoned=2), threading.Event()
+def test_only_so_many_threads_are_abandoned(release):
+    timeout = Timeout(0.01, sync="abandon", max_abandoned=2)
     limit = RateLimit(1, per=3600, burst=3, max_wait=0)
     call = limit(timeout(release.wait))
     for error in AttemptTimeout, AttemptTimeout, BulkheadFull, BulkheadFull:
@@ -134,33 +153,32 @@ def test_only_so_many_threads_are_abandoned():
 
 
 @pytest.mark.parametrize("listed", [False, True])
-def test_on_an_async_generator_it_bounds_each_item_but_not_the_consumer(loop, listed):
-    timeout, got = Timeout(60), []
+def test_on_an_async_generator_it_bounds_each_item_but_not_the_consumer(simulated, listed):
+    timeout, got = Timeout(1), []
 
     async def rows():
-        yield 1
-        yield 2
-        await anyio.sleep_forever()
+        for seconds in 0.8, 0.9, 1.1:
+            await anyio.sleep(seconds)
+            yield seconds
 
     async def main():
         async for row in (retrying(guards=[timeout]) if listed else timeout)(rows)():
             got.append(row)
-            timeout.update(seconds=0.01)
-            await anyio.sleep(0.03)
+            await anyio.sleep(5)
 
     with pytest.raises(AttemptTimeout):
-        loop.run(main)
-    assert got == [1, 2]
+        simulated.run(main)
+    assert got == [0.8, 0.9]
 
 
-def test_a_stream_that_stalls_is_resumed(loop):
+def test_a_stream_that_stalls_is_resumed(simulated):
     @retrying(base_delay=0, guards=[Timeout(0.02)], resume=lambda last: {"start": last + 1})
     async def rows(start=0):
         yield start
         if start < 3:
             await anyio.sleep_forever()
 
-    assert loop.drain(rows()) == [0, 1, 2, 3]
+    assert simulated.drain(rows()) == [0, 1, 2, 3]
 
 
 def test_of_two_the_shorter_is_the_backends_fault(loop):
@@ -171,10 +189,10 @@ def test_of_two_the_shorter_is_the_backends_fault(loop):
     assert breaker.state == "open"
 
 
-def test_an_iterator_that_an_abandoned_thread_may_yet_read_is_not_sent_again(events):
+def test_an_iterator_that_an_abandoned_thread_may_yet_read_is_not_sent_again(events, release):
     with pytest.raises(AttemptTimeout):
         policy = Policy(guards=[Timeout(0.01, sync="abandon")])
-        policy.call(lambda rows: time.sleep(0.2), (n for n in range(9)))
+        policy.call(lambda rows: release.wait(), (n for n in range(9)))
     assert story(events) == ["timeout", "spent_argument"]
 
 

@@ -111,7 +111,7 @@ def test_impatient_callers_do_not_lock_out_patient_ones(world, arrange):
 
 
 @pytest.mark.parametrize("warm", [False, True])
-def test_cancelling_a_batch_does_not_open_the_circuit(loop, warm):
+def test_cancelling_a_batch_does_not_open_the_circuit(simulated, warm):
     breaker = CircuitBreaker(min_calls=2)
     call = breaker(Bulkhead(20, None)(anyio.sleep))
 
@@ -123,7 +123,7 @@ def test_cancelling_a_batch_does_not_open_the_circuit(loop, warm):
                 for _ in range(50):
                     group.start_soon(call, 3600)
 
-    loop.run(main)
+    simulated.run(main)
     assert breaker.state == "closed"
 
 

@@ -21,6 +21,7 @@ from anyretry import (
 from anyretry._scopes.scope import ROOT, current_level, priority
 from tests.support.processes import in_thread
 from tests.support.ways import Pause, Script, story
+from tests.support.worlds import Simulated
 
 POLICY = Policy(base_delay=0)
 
@@ -207,7 +208,7 @@ def test_a_cancel_stops_sleepers_even_if_the_scope_ends_before_they_wake(loop, w
                 await anyio.wait_all_tasks_blocked()
                 token.cancel()
 
-    loop.run(main)
+    Simulated(loop.name).run(main)
     assert (work.calls, len(stopped)) == ((3, 3) if wait == "backoff" else (1, 2))
 
 

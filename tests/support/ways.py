@@ -75,10 +75,13 @@ class Runtime:
             except BaseException as error:  # Kept from the loop, which would make cycles of it.
                 errors.append(error)
 
-        result = anyio.run(main, backend=self.name)
+        result = self._run_loop(main)
         if errors:
             raise errors.pop()
         return result
+
+    def _run_loop(self, main):
+        return anyio.run(main, backend=self.name)
 
     def call(self, decorate, work, /, *args, **kwargs):
         return self.run(decorate(self.function(work)), *args, **kwargs)

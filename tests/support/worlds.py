@@ -21,6 +21,7 @@ from anyretry import time_left
 from anyretry._waiting.clock import DEFAULT, REAL
 from anyretry._waiting.latch import any_set
 from tests.support import simulation
+from tests.support.ways import Runtime
 
 _LONGEST_RUN = 1e6
 
@@ -175,6 +176,19 @@ class Threads(World):
 
 
 WORLDS = {"threads": Threads, "asyncio": Asyncio, "trio": Trio}
+
+
+class Simulated(Runtime):
+    """asyncio or trio in simulated time, where no load on the machine can reorder two timers."""
+
+    def _run_loop(self, main):
+        results = []
+
+        async def scenario():
+            results.append(await main())
+
+        WORLDS[self.name]().run(scenario)
+        return results.pop()
 
 
 def _clocks(**replacements):
