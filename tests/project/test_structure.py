@@ -1,5 +1,6 @@
 import ast
 import dataclasses
+import graphlib
 
 import pytest
 
@@ -25,6 +26,24 @@ def test_imports_point_one_way(layer):
     }
     assert imported
     assert imported <= set(LAYERS[: LAYERS.index(layer) + 1])
+
+
+def test_no_files_import_each_other():
+    def module(path):
+        return ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts)
+
+    imports = {
+        module(path).removesuffix(".__init__"): {
+            name
+            for node in ast.walk(ast.parse(path.read_text()))
+            if isinstance(node, ast.ImportFrom)
+            for name in [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
+        }
+        for path in SOURCE.rglob("*.py")
+    }
+    graph = {name: (needs & imports.keys()) - {name} for name, needs in imports.items()}
+    order = list(graphlib.TopologicalSorter(graph).static_order())  # Which raises on a cycle.
+    assert order.index("anyretry._errors") < order.index("anyretry._retry.run")
 
 
 def test_every_public_name_exists_and_is_in_the_reference():
