@@ -32,5 +32,7 @@ def test_what_cannot_work_is_refused():
 
     with pytest.raises(TypeError, match="cannot be async"):
         fallback(handler)(id)
+    with pytest.raises(TypeError, match="cannot be async"):
+        fallback(lambda error: handler(error))(Script(ConnectionError))()
     with pytest.raises(TypeError, match="generator"):
         fallback(id)(rows)

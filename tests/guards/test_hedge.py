@@ -134,3 +134,8 @@ def test_a_copy_that_raises_a_cancellation_of_its_own_does_not_hang():
 def test_sync_code_is_refused():
     with pytest.raises(TypeError, match="async def"):
         Hedge(1)(id)
+
+
+def test_a_second_hedge_is_refused():
+    with pytest.raises(ValueError, match="only one Hedge"):
+        Hedge(1)(Hedge(2)(anyio.sleep))

@@ -1,5 +1,6 @@
 """A gate written with public names only."""
 
+import asyncio
 import math
 import pickle
 from contextlib import suppress
@@ -95,3 +96,23 @@ def test_it_can_be_updated_pickled_and_built_for_each_key():
     assert repr(pickle.loads(pickle.dumps(gate))) == "Weight(most=7, name='w')"
     assert gate.snapshot() == {"kind": "Weight", "name": "w"}
     assert PerKey(abs, Weight)(abs)(3) == 3
+
+
+def test_a_refusal_from_take_costs_the_other_gates_nothing(runtime):
+    refusing = type("Refusing", (Weight,), {"take": Script(Rejected("no"))})(1)
+    bulkhead, work = Bulkhead(1), Script("ok")
+    with pytest.raises(Rejected, match="no"):
+        runtime.call(retrying(guards=[bulkhead, refusing]), work)
+    assert (work.calls, refusing.take.calls, bulkhead.in_flight) == (0, 1, 0)
+
+
+def test_a_cancellation_inside_a_group_cuts_a_call_off(loop):
+    gate = Weight(1)
+    with pytest.raises(BaseExceptionGroup):
+        loop.call(gate, Script(BaseExceptionGroup("", [KeyError(), asyncio.CancelledError()])))
+    assert gate.heard == ["cut_off"]
+
+
+def test_a_setting_that_was_not_declared_is_named():
+    with pytest.raises(TypeError, match="Weight declares no Setting called least"):
+        Weight(1, least=0)

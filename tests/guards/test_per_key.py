@@ -19,7 +19,8 @@ from anyretry import (
     Timeout,
     retrying,
 )
-from tests.support.processes import in_thread
+from anyretry.guards import Gate
+from tests.support.processes import in_thread, script
 from tests.support.ways import Script, story
 
 
@@ -191,3 +192,43 @@ def test_mistakes_are_named():
         PerKey(last, CircuitBreaker)
     with pytest.raises(TypeError, match=r"PerKey.*a block"):
         iter(Policy(guards=[breakers()]))
+
+
+def test_asking_after_a_key_does_not_build_it():
+    per_key = breakers()
+    assert (bool(per_key), "a" in per_key, len(per_key)) == (True, False, 0)
+    per_key(last)("a")
+    assert ("a" in per_key, "b" in per_key) == (True, False)
+
+
+class Open(Gate):
+    def delay(self, call, now):
+        return 0
+
+
+@pytest.mark.parametrize("gate", [lambda: Bulkhead(1), CircuitBreaker, Open])
+def test_a_key_is_forgotten_once_its_failure_is_old(retry_clock, gate):
+    per_key = PerKey(last, lambda key: gate())
+    with suppress(ConnectionError):
+        per_key(Script(ConnectionError))("a")
+    assert "a" in per_key
+    retry_clock.advance(100)
+    assert "a" not in per_key
+
+
+def test_a_forked_child_has_none_of_its_parents_calls():
+    printed = script("""
+        import os, threading
+        from anyretry import Bulkhead, PerKey
+
+        per_key = PerKey(lambda key, work: key, lambda key: Bulkhead(1), max_keys=1)
+        call, inside = per_key(lambda key, work: work()), threading.Event()
+        hang = lambda: inside.set() or threading.Event().wait()
+        threading.Thread(target=call, args=["a", hang], daemon=True).start()
+        inside.wait()
+        if not os.fork():
+            print(call("a", lambda: "ok"), call("b", lambda: "a" in per_key), flush=True)
+            os._exit(0)
+        os.wait()
+    """)
+    assert printed == "ok False\n"

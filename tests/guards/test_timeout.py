@@ -23,6 +23,7 @@ from anyretry import (
 )
 from examples.servers import wait_until
 from tests.support.ways import Pause, Script, story
+from tests.support.worlds import Asyncio
 
 request_id = contextvars.ContextVar("request_id")
 
@@ -197,15 +198,35 @@ def test_an_iterator_that_an_abandoned_thread_may_yet_read_is_not_sent_again(eve
 
 
 def test_a_cancel_scope_that_fires_just_after_it_still_catches_its_cancellation():
-    @Timeout(0.005)
-    @Hedge(0.001)
+    world, caught = Asyncio(), []
+
+    @Timeout(1)
+    @Hedge(60)
     async def call():
-        asyncio.get_running_loop().call_soon(time.sleep, 0.05)  # So that both timers are due.
+        world.stall(3)  # So that both timers are due.
         await asyncio.sleep(3600)
 
-    async def main():
-        with anyio.fail_after(0.02):
+    async def scenario():
+        with anyio.move_on_after(2) as cancel_scope:
             await call()
+        caught.append(cancel_scope.cancelled_caught)
 
-    with pytest.raises(TimeoutError):
-        asyncio.run(main())
+    world.run(scenario)
+    assert caught == [True]
+
+
+def test_a_stream_is_timed_while_it_handles_an_error_that_was_thrown_in(simulated):
+    @Timeout(1)
+    async def rows():
+        try:
+            yield 1
+        except KeyError:
+            await anyio.sleep(2)
+            yield 2
+
+    async def throw(reader):
+        await anext(reader)
+        await reader.athrow(KeyError())
+
+    with pytest.raises(AttemptTimeout):
+        simulated.consume(throw, rows())

@@ -67,9 +67,11 @@ def test_a_rejection_ends_the_loop_even_if_retry_on_names_it(runtime):
     assert (work.calls, bulkhead.in_flight) == (0, 0)
 
 
-def test_a_hook_cannot_end_the_loop_quietly():
-    with pytest.raises(RuntimeError, match="StopIteration"):
-        as_block(POLICY.replace(before_retry=Script(StopIteration)), Script(ConnectionError))()
+def test_a_hook_cannot_end_the_loop_quietly(runtime):
+    stop = StopAsyncIteration if runtime.is_async else StopIteration
+    policy = POLICY.replace(before_retry=Script(stop))
+    with pytest.raises(RuntimeError, match=f"before_retry raised {stop.__name__}"):
+        Way(runtime, as_block).call(policy, Script(ConnectionError))
 
 
 @pytest.mark.parametrize(

@@ -95,6 +95,22 @@ def test_a_property_and_an_unbound_call():
     assert Adapter.method(Child(), 1) == (Child, 1)
 
 
+def test_somebody_elses_descriptor_binds_in_its_own_way():
+    class Labelled:
+        def __get__(self, instance, owner):
+            return self if instance is None else functools.partial(self, instance.label)
+
+        def __call__(self, label="none"):
+            return second_attempt(label)
+
+    class Client:
+        label = "mine"
+        labelled = retrying(POLICY)(Labelled())
+        builtin = retrying(POLICY)(abs)
+
+    assert (Client().labelled(), Client.labelled(), Client().builtin(-1)) == ("mine", "none", 1)
+
+
 def test_looks_like_the_original():
     original = double.__wrapped__
     assert isinstance(double, wrapt.FunctionWrapper)
@@ -252,6 +268,11 @@ async def async_hook(event): ...
         (lambda: retrying(policy_from=id, attemps=1), "did you mean attempts"),
         (lambda: retrying(resume=dict)(second_attempt), "for generators"),
         (lambda: retrying(before_retry=async_hook)(second_attempt), "before_retry is async"),
+        (
+            lambda: POLICY.replace(before_retry=lambda e: async_hook(e)).call(second_attempt, 1),
+            "before_retry is async",
+        ),
+        (lambda: retrying(policy_from=id)(second_attempt)(value=1), "a positional argument"),
         (lambda: POLICY.call(7), "pass a function"),
         (lambda: fallback(KeyError), "on=KeyError"),
     ],

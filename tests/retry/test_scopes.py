@@ -277,3 +277,13 @@ def test_a_shield_covers_what_outlives_it_only_if_it_was_left(ending, shielded):
         with suppress(Aborted):
             outliving.run(POLICY.call, work)
     assert bool(work.calls) is shielded
+
+
+def test_a_scope_can_be_used_again_but_not_inside_itself():
+    limits = scope(max_time=1000)
+    for _ in range(2):
+        with limits:
+            with pytest.raises(RuntimeError, match="in use"), limits:
+                pass
+            assert time_left() > 0
+        assert time_left() is None

@@ -277,3 +277,17 @@ def test_an_error_after_progress_has_nothing_attached(runtime, error, stacked):
     with pytest.raises(error) as caught:
         runtime.drain(stream())
     assert vars(caught.value) == {}
+
+
+def test_a_position_that_cannot_be_compared_is_progress(runtime):
+    class Array(list):
+        def __eq__(self, other):
+            raise ValueError("the truth value of an array is ambiguous")
+
+    def rows(seen):
+        yield len(seen)
+        if len(seen) < 5:
+            raise ConnectionError
+
+    decorate = retrying(POLICY, resume=lambda last: {"seen": Array(range(last + 1))})
+    assert runtime.drain(decorate(runtime.generator(rows))([])) == [0, 1, 2, 3, 4, 5]

@@ -297,3 +297,29 @@ def test_the_timers_of_tokens_that_are_gone_do_not_pile_up():
         print(kept)
     """)
     assert int(printed) < 500
+
+
+@pytest.mark.parametrize("reason", ["closing", ConnectionError("closing")], ids=repr)
+def test_a_long_attempt_can_stop_between_steps_and_is_not_retried(way, reason):
+    token, done = CancelToken(parent := CancelToken()), []
+
+    def work():
+        for step in range(5):
+            token.raise_if_cancelled()
+            done.append(step)
+            if step == 1:
+                parent.cancel(reason)
+
+    with pytest.raises(Aborted if reason == "closing" else ConnectionError, match="closing"):
+        way.call(Policy(base_delay=0, retry_on=Exception), work)
+    assert done == [0, 1]
+
+
+def test_a_timer_of_no_length_cancels_at_once():
+    (token := CancelToken()).cancel_after(0, "now")
+    assert token.reason == "now"
+
+
+def test_a_parent_must_be_a_token():
+    with pytest.raises(TypeError, match="parents must be CancelTokens"):
+        CancelToken(threading.Event())

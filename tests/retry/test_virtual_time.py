@@ -1,5 +1,7 @@
 import contextvars
+import copy
 import itertools
+import pickle
 import time
 import weakref
 from collections import Counter
@@ -194,3 +196,10 @@ def test_real_time_comes_back():
 def test_the_plugin_imports_nothing_until_it_is_used():
     check = "import sys, pytest_anyretry; print({'anyretry', 'wrapt'} & set(sys.modules))"
     assert python("-c", check) == "set()\n"
+
+
+def test_a_clock_is_shared_by_deepcopy_and_starts_anew_in_another_process():
+    (clock := VirtualClock()).advance(5)
+    assert copy.deepcopy(clock) is clock
+    assert repr(clock) == "<VirtualClock at 5 s>"
+    assert pickle.loads(pickle.dumps(Policy(clock=clock))).clock.now() == 0
