@@ -1,12 +1,25 @@
-"""Time anyretry beside its peers. --save rewrites the figures in the docs."""
+"""Measure anyretry beside its peers. --save rewrites the figures in the docs."""
 
 import argparse
 from pathlib import Path
 
-from tests.benchmarks import footprint, forms, guards, http, queues, report, retries, scale, shared
+from tests.benchmarks import (
+    footprint,
+    forms,
+    guards,
+    http,
+    outcomes,
+    queues,
+    report,
+    retries,
+    scale,
+    shared,
+)
 from tests.benchmarks.timing import Result
 
 GROUPS = {
+    "quotas": [outcomes.quotas],
+    "capacities": [outcomes.capacities],
     "retries": [retries.first_try, retries.two_failures, retries.obeying_a_hint],
     "forms": [forms.one_call, forms.blocks, forms.generators, forms.settings, forms.scopes],
     "guards": [guards.guards, guards.hedge],
@@ -45,6 +58,8 @@ for group in options.groups or GROUPS:
     if options.save:
         (FIGURES / f"{group}.md").write_text("\n".join(lines) + "\n")
 
+if options.save and "quotas" in (options.groups or GROUPS):
+    outcomes.draw(FIGURES / "adaptive-rate.png")
 if options.save and not options.groups:
     (FIGURES / "machine.md").write_text(report.machine())
     report.draw(results, CHARTED, FIGURES / "benchmarks.png")

@@ -29,7 +29,7 @@ def machine():
     packages = (
         "wrapt anyio nopanic tenacity stamina python-backoff pyresilience opnieuw reretry "
         "google-api-core pybreaker interlock-cb circuitbreaker limits redis "
-        "httpx requests httpx-retries"
+        "httpx requests httpx-retries botocore"
     )
     versions = ", ".join(f"{name} {version(name)}" for name in packages.split())
     return (

@@ -168,10 +168,10 @@ class Workers:
 
 async def keep_busy(call, callers, seconds):
     """Run callers that always have work, and give the share of their calls that failed."""
-    outcomes = Counter()
+    outcomes, end = Counter(), now() + seconds
 
     async def caller():
-        while True:
+        while now() < end:  # Python 3.11's wait_for can swallow the cancel.
             try:
                 await call()
                 outcomes["done"] += 1

@@ -15,8 +15,8 @@ from anyretry._guards.adaptive_bulkhead.rounds import Round
 FIRST_LIMIT = 10
 
 # A round is as large as the limit, or as it takes to know the level to within PRECISE. While
-# callers wait for the first climb, ROUGH will do. A small first round could miss the slow calls.
-FIRST_ROUND, SMALLEST_ROUND, LARGEST_SAMPLE = 60, 25, 300
+# callers wait for it to climb, ROUGH will do. A small first round could miss the slow calls.
+FIRST_ROUND, SMALLEST_ROUND, LARGEST_SAMPLE = 100, 25, 300
 PRECISE, ROUGH = 0.1, 0.2
 # One round that happens to be even does not show that the backend is.
 SPREAD_KEPT = 0.8
@@ -34,7 +34,7 @@ BASELINE_WEIGHT = 0.2
 AIM, DEEPEST_CUT = 0.9, 0.55
 # The first limit may have been too high already, so the first cut is repeated for as long as it
 # lowers the level by this much.
-RELIEF = 0.25
+RELIEF = 0.45
 # If latency is still high at this share of the usual limit, the backend has become slower. The new
 # baseline is set a little low, or clients would take turns to accept each other's queues.
 NO_RELIEF, RESTART, DOUBT = 0.25, 0.6, 0.3
@@ -43,6 +43,8 @@ USUAL_KEPT = 0.9
 # The limit doubles each round until the first cut, and then grows by GROWTH. The root term lets a
 # client with few places catch up. A drop slows growth, down to CREEP, and each round doubles it.
 GROWTH, ROOT_GROWTH, CREEP, SLOWING = 0.05, 0.4, 0.01, 4
+# A limit that has fallen far below the usual, as in an outage, comes back faster.
+FALLEN, REBOUND = 0.4, 0.5
 # A limit that is used less than this has not been put to the test, and stays.
 IN_USE = 0.4
 
@@ -96,7 +98,7 @@ class Capacity:
     def succeeded(self, ticket: Ticket, now: float, latency: float) -> None:
         self._drops.too_many(False, ticket.light)
         if ticket.round is self._round:
-            self._round.leave(ticket.started, latency)
+            self._round.finish(ticket.started, now, latency)
             if self._round.is_over():
                 self._next_round(now)
 
@@ -110,7 +112,7 @@ class Capacity:
     def ignore(self, ticket: Ticket) -> None:
         """End a call that says nothing about the load."""
         if ticket.round is self._round:
-            self._round.leave(ticket.started, None)
+            self._round.withdraw(ticket.started)
 
     def _move_to(self, limit: float) -> None:
         self._limit = min(max(limit, self._lowest), self._highest)
@@ -123,47 +125,48 @@ class Capacity:
         self._spread = max(spread, SPREAD_KEPT * self._spread + (1 - SPREAD_KEPT) * spread)
         self._rounds += 1
         self._judge(ended.level(now), ended.error(self._spread), ended.peak)
-        precision = ROUGH if callers_wait and self._growth == 1 else PRECISE
+        is_climbing = self._growth == 1 or self._limit < FALLEN * self._usual
+        precision = ROUGH if callers_wait and is_climbing and not self._in_trough else PRECISE
         sample = min(self._spread / precision**2, LARGEST_SAMPLE)
         self._round = Round(max(SMALLEST_ROUND, sample, min(self._limit, ended.peak * 2)))
 
     def _judge(self, level: float, error: float, peak: int) -> None:
         if self._rounds == 1:
             self._baseline = level + error
-        over = level - self._baseline
+        over, relief = level - self._baseline, self._last_level - level
+        was_cut, self._in_trough, self._last_level = self._in_trough, False, level
         queued = over > QUEUED + LIKELY * error
-        settled = self._in_trough or self._rounds > ROUGH_ROUNDS
-        new_low = settled and over < -NEW_LOW - CERTAIN * error
+        new_low = (was_cut or self._rounds > ROUGH_ROUNDS) and over < -NEW_LOW - CERTAIN * error
 
-        if self._in_trough and over < CERTAIN * error:
+        if was_cut and over < CERTAIN * error:
             self._baseline += BASELINE_WEIGHT * over
         self._baseline = min(self._baseline, level + CERTAIN * error)
         if not queued:
             self._usual = max(self._limit, USUAL_KEPT * self._usual)
-        relieved = not queued and self._sound(level, error)
-        self._last_level = level
 
-        self._in_trough = False
-        if queued and peak <= self._lowest:  # No cut could have made the load any lighter.
+        if (queued or new_low) and peak <= self._lowest < self.limit:  # No cut would matter.
             self._baseline = level
         elif queued and self._limit <= max(NO_RELIEF * self._usual, self._lowest):
             self._baseline = level - DOUBT
             self._move_to(RESTART * self._usual)
-        elif queued or new_low or relieved:
+        elif self._sounding and was_cut and not queued:
+            self._baseline = min(self._baseline, level + error)
+            self._sound(relief)
+        elif queued or new_low:
             self._cut(0 if self._sounding else AIM * math.exp(-abs(over)))
         elif self._needs_a_trough():
             self._cut(0)
         elif peak > IN_USE * self._limit:
             self._grow()
 
-    def _sound(self, level: float, error: float) -> bool:
-        """After one of the first cuts, give whether it helped enough to be worth another."""
-        if not (self._sounding and self._in_trough):
-            return False
-        self._sounding = self._last_level - level > RELIEF and self._limit > self._lowest
+    def _sound(self, relief: float) -> None:
+        """Cut again if the last cut lowered the level in full. If not, it passed the capacity."""
+        self._sounding = relief > RELIEF and self.limit > self._lowest
         if self._sounding:
-            self._baseline = min(self._baseline, level + error)
-        return self._sounding
+            self._cut(0)
+        else:
+            self._move_to(self._limit * max(math.exp(-max(relief, 0)) / DEEPEST_CUT, 1))
+            self._usual, self._growth = self._limit, GROWTH
 
     def _needs_a_trough(self) -> bool:
         """Drops can hold the limit where latency never calls for a cut, and so hide a queue."""
@@ -179,5 +182,6 @@ class Capacity:
 
     def _grow(self) -> None:
         catching_up = ROOT_GROWTH * math.sqrt(self._limit) * min(self._growth / GROWTH, 1)
-        self._move_to(self._limit * (1 + self._growth) + catching_up)
+        growth = REBOUND if self._limit < FALLEN * self._usual else 0
+        self._move_to(self._limit * (1 + max(self._growth, growth)) + catching_up)
         self._growth = min(2 * self._growth, GROWTH if self._last_cut else 1)

@@ -12,7 +12,7 @@ NOISY = 0.02
 # A backend that fails more often than this needs less load, whatever the cause.
 MOST_FORGIVEN = 0.25
 # The share is judged over about MEMORY calls, of which the first are presumed to have succeeded.
-MEMORY = 300
+MEMORY = 1000
 PRESUMED = 30
 
 
@@ -27,8 +27,8 @@ class Drops:
 
     @property
     def background(self) -> float:
-        """The share of calls that are dropped even under a light load."""
-        return min(self._light_drops / self._light_calls, MOST_FORGIVEN)
+        """The share of calls that are dropped even under a light load. One drop is no share."""
+        return min(max(self._light_drops - 1, 0) / self._light_calls, MOST_FORGIVEN)
 
     def too_many(self, dropped: bool, light: bool) -> bool:
         """Count a call that ended, and give whether it should cost a place."""

@@ -17,7 +17,7 @@ class Round:
         self._size = self._vacant = int(size)
         self._running = self._ended = 0
         self._starts = 0.0  # The start times of the running calls, summed.
-        self._sum = self._squares = 0.0
+        self._sum = self._squares = self._lifetimes = 0.0
         self.peak = 0
         """The most calls that were in flight."""
 
@@ -31,13 +31,16 @@ class Round:
         self._starts += now
         return True
 
-    def leave(self, started: float, latency: float | None) -> None:
-        """Count a member that ends. One with no latency to tell makes room for another."""
+    def withdraw(self, started: float) -> None:
+        """Replace a member that ended with no latency to tell."""
         self._running -= 1
         self._starts -= started
-        if latency is None:
-            self._vacant += 1
-            return
+        self._vacant += 1
+
+    def finish(self, started: float, now: float, latency: float) -> None:
+        self._running -= 1
+        self._starts -= started
+        self._lifetimes += max(now - started, TICK)
         latency = max(latency, TICK)
         self._ended += 1
         self._sum += latency
@@ -48,7 +51,8 @@ class Round:
 
     def level(self, now: float) -> float:
         """Give the logarithm of the mean latency, so that a difference of levels is a ratio."""
-        ages = max(self._running * now - self._starts, 0)
+        # Only a part of a generator's life is latency.
+        ages = max(self._running * now - self._starts, 0) * self._sum / self._lifetimes
         ages = min(ages, self._running * OLDEST * self._sum / self._ended)
         return math.log((self._sum + ages) / (self._ended + self._running))
 

@@ -24,12 +24,14 @@ MARGIN, KEPT = 0.96, 0.3
 CLIMB_KEPT, LONG_CLIMB = 0.75, 100
 # A first spell that accepted few calls may have met the end of a window, and shows no rate.
 FEW_CALLS, FIRST_GUESS = 20, 2.0
+# Only calls can show that a quota is back, so there is at least one a minute.
+LOWEST = 1 / 60
 
 # The rate grows as a cube, and has doubled after DOUBLING seconds, or sooner while it is only a
 # first estimate. It takes DOUBLING_CALLS as well, so that a small quota is not overrun often.
 DOUBLING, FIRST_DOUBLING, DOUBLING_CALLS = 20.0, 6.0, 50
 # Where spells are long, a refusal costs more. Each second of them slows the doubling by this much.
-CAUTION, SLOWEST_DOUBLING = 10, 60.0
+CAUTION, SLOWEST_DOUBLING = 20, 60.0
 # Each doubling time also adds this many times the rate's square root. That is a larger share of a
 # low rate than of a high one, so clients that share a quota drift towards equal parts of it.
 FAIR_GROWTH = 1.0
@@ -41,12 +43,14 @@ PAUSE, LONGEST_PAUSE = 0.4, 30.0
 # A longer spell is more likely an outage than a window, and must not slow what comes after it.
 LONGEST_SPELL = 90.0
 # Hints are rounded up to whole seconds, so this much of one may be no part of the quota's window.
-ROUNDING = 1.0
+# A cycle that is shorter than LONG_RUN may lie within one window, and gets less of that allowance.
+ROUNDING, LONG_RUN = 1.0, 3.0
 # Calls that start within this share of a refusal's latency may reach the backend in any order.
 REORDERING = 0.3
-# While the backend may still be refusing everything, the calls sent multiply by only e ** RAMP in
-# the time that a refusal takes to arrive. That spares a long queue from being refused all at once.
-RAMP = 3
+# While the backend may still be refusing everything, one call goes ahead as a probe, by PROBE_LEAD
+# times a refusal's latency. The calls sent then multiply by only e ** RAMP in each such latency.
+# That spares a long queue from being refused, wave after wave, until its attempts are used up.
+PROBE_LEAD, RAMP, SLOWEST_REFUSAL = 1.5, 3, 5.0
 
 # Demand that is below the rate says little about the quota, so only its last seconds are kept.
 MEMORY, SLACK = 6.0, 1.5
@@ -87,6 +91,7 @@ class Pace:
         self._resumed = -math.inf
         self._first_start = -math.inf
         self._calls, self._counted_from = 0.0, math.inf
+        self._was_paused = False  # By a hint that brought no cut.
         self._floor = 0.0
         self._doubling = DOUBLING
         self._refusal_latency = 0.0  # If not 0, the rate ramps up from a single call.
@@ -103,7 +108,7 @@ class Pace:
         age = max(now - self._resumed, 0) / self._doubling
         rate = base * (1 + self._progress(now) ** 3) + FAIR_GROWTH * math.sqrt(base) * age
         if self._refusal_latency and (sent := self._started - self._cut_after):
-            return min(rate, RAMP * sent / self._refusal_latency)
+            return min(rate, (1 / PROBE_LEAD if sent == 1 else RAMP * sent) / self._refusal_latency)
         return rate
 
     def delay(self, now: float) -> float:
@@ -122,6 +127,9 @@ class Pace:
         if self._accepted is not None and self._progress(now) > GIVE_UP:
             self._accepted = None
         rate = self.rate(now)
+        if self._was_paused:
+            self._counted_from += min(now - self._last_start, ROUNDING)
+            self._was_paused = False
         age = now - self._counted_from
         if age < 0:
             self._counted_from = now
@@ -144,34 +152,40 @@ class Pace:
                 accepted.calls -= 1
             return
         self._calls -= 1
-
-        if accepted is None:
-            proven = self._calls / max(now - self._counted_from, 1)
-            is_early, needed = True, TO_START
-        else:
-            proven = self._base(accepted) / MARGIN
-            is_early = ticket.rate < proven
-            needed = TO_CUT_EARLY if is_early else 1
-        leak = LEAK_WHEN_OFF if accepted is None and not hint else LEAK
-        self._strikes.add(ticket.number, ticket.started, leak, suspect=is_early and not hint)
-
-        latency = now - ticket.started
+        is_enough = self._strike(ticket, now, hint)
+        latency = min(now - ticket.started, SLOWEST_REFUSAL)
         got_through = self._strikes.since - self._first_start > REORDERING * latency
-        is_certain = hint > ROUNDING or (accepted and self._refusal_latency and not got_through)
-        if not is_certain and self._strikes.count < max(
-            needed, self._strikes.beyond_chance(proven)
-        ):
+        probe_failed = accepted is not None and self._refusal_latency and not got_through
+        if not (is_enough or probe_failed or hint > ROUNDING):
+            self._was_paused |= hint > 0
             return
 
-        has_climbed = not is_early and got_through and self._calls > LONG_CLIMB
-        self._floor = CLIMB_KEPT * ticket.rate if has_climbed and hint <= ROUNDING else 0.0
-        self._refusal_latency = 0.0 if accepted and got_through else latency
+        has_climbed = accepted is not None and self._calls > LONG_CLIMB and hint <= ROUNDING
+        is_top = has_climbed and ticket.rate >= self._proven(now)
+        self._floor = CLIMB_KEPT * ticket.rate if is_top else 0.0
+        self._refusal_latency = 0.0 if accepted is not None and got_through else latency
+        rounding = ROUNDING * min((now - self._counted_from) / LONG_RUN, 1)
         if accepted is None or got_through:
             accepted = self._begin_spell(now)
-        self._cut(accepted, now, hint)
+        self._cut(accepted, now, hint, rounding)
+
+    def _strike(self, ticket: Ticket, now: float, hint: float) -> bool:
+        """Count a refusal, and give whether there have been enough of them for a cut."""
+        proven, is_off = self._proven(now), self._accepted is None
+        is_early = is_off or ticket.rate < proven
+        leak = LEAK_WHEN_OFF if is_off and not hint else LEAK
+        self._strikes.add(ticket.number, ticket.started, leak, suspect=is_early and not hint)
+        needed = TO_START if is_off else TO_CUT_EARLY if is_early else 1
+        return self._strikes.count >= max(needed, self._strikes.beyond_chance(proven))
+
+    def _proven(self, now: float) -> float:
+        """Give the rate that the backend is known to accept."""
+        if self._accepted is None:
+            return self._calls / max(now - self._counted_from, 1)
+        return self._base(self._accepted) / MARGIN
 
     def _base(self, accepted: Tally) -> float:
-        guess = FIRST_GUESS if self._is_first_spell and accepted.calls < FEW_CALLS else 0.0
+        guess = FIRST_GUESS if self._is_first_spell and accepted.calls < FEW_CALLS else LOWEST
         return max(MARGIN * accepted.rate, self._floor, guess)
 
     def _progress(self, now: float) -> float:
@@ -189,9 +203,9 @@ class Pace:
         self._counted_from = now
         return accepted
 
-    def _cut(self, accepted: Tally, now: float, hint: float) -> None:
+    def _cut(self, accepted: Tally, now: float, hint: float, rounding: float) -> None:
         pause = min(PAUSE * (now - self._spell_began), LONGEST_PAUSE)
-        seconds = now - self._counted_from + max(pause, hint - ROUNDING)
+        seconds = now - self._counted_from + max(pause, hint - rounding)
         seconds = min(seconds, LONGEST_SPELL - self._spell_counted)
         self._spell_counted += seconds
         accepted.seconds += seconds
@@ -203,5 +217,5 @@ class Pace:
         caution = CAUTION * min(self._spell, self._spell_before)
         doubling = FIRST_DOUBLING if self._is_first_spell else DOUBLING
         self._doubling = min(doubling + caution, SLOWEST_DOUBLING)
-        self._cut_after, self._calls = self._started, 0.0
+        self._cut_after, self._calls, self._was_paused = self._started, 0.0, False
         self._strikes.clear(self._started)
