@@ -90,11 +90,9 @@ def botocore(call, quota):
 def nopanic_aimd(call, quota):
     """It needs a ceiling, so it is told the quota to within a factor of two.
 
-    Its default steps leave about twice as much of these quotas unused as the gentler ones here.
+    Its default steps leave more of these quotas unused than the gentler ones here.
     """
-    limit = nopanic.adaptive_rate_limit(
-        2 * quota, min_rate=quota / 20, increase=0.05, decrease=0.95, clock=now
-    )
+    limit = nopanic.adaptive_rate_limit(2 * quota, increase=0.05, decrease=0.95, clock=now)
     return plain_retries(limit(call), quota)
 
 

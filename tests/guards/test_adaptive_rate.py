@@ -106,6 +106,20 @@ def test_stray_429s_do_not_hold_the_rate_down(strays):
     simulate(main())
 
 
+def test_learns_strays_that_begin_after_a_clean_spell():
+    async def main():
+        backend = Quota("bucket", 30)
+        call = guarded(backend)
+        await keep_busy(call, 10, 60)
+        backend.strays = 0.03
+        await keep_busy(call, 10, 240)
+        before = len(backend.log)
+        await keep_busy(call, 10, 30)
+        assert len(backend.log) - before > 0.75 * 30 * 30
+
+    simulate(main())
+
+
 def test_clients_that_join_late_get_their_share():
     async def main():
         backend = Quota("bucket", 24)

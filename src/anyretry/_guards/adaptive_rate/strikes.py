@@ -16,6 +16,11 @@ QUIET_SECONDS, QUIET_CALLS = 14, 200
 # the share is learnt slowly: over about MEMORY calls, of which the first are presumed clean, with
 # the first strays put down to chance, and up to a ceiling.
 MEMORY, PRESUMED, CHANCE, MOST_STRAYS = 2000, 300, 1.5, 0.05
+# Unlike strays, other clients leave long runs of calls with no refusal. So the share is at most
+# two in the longest such run. That run fades with time, since strays may begin at any moment.
+PER_CLEAN_RUN, LONGEST_CLEAN_RUN, CLEAN_RUN_SECONDS = 2, 500, 120
+# A stray is followed by this many calls that are accepted.
+ALONE = 4
 
 
 class Strikes:
@@ -26,12 +31,14 @@ class Strikes:
         self.since = 0.0
         """When the first of the calls that count now was started."""
         self._last = 0
-        self._suspect = False  # The last refusal is a stray, unless the next call is refused too.
+        self._suspect = False  # The last refusal is a stray, unless another follows at once.
         self._strays, self._calls = 0.0, float(PRESUMED)
+        self._clean_run, self._last_started = 1.0, -math.inf
 
     @property
     def stray_share(self) -> float:
-        return min(max(self._strays - CHANCE, 0) / self._calls, MOST_STRAYS)
+        seen = max(self._strays - CHANCE, 0) / self._calls
+        return min(seen, MOST_STRAYS, PER_CLEAN_RUN / self._clean_run)
 
     def add(self, number: int, started: float, leak: float, suspect: bool) -> None:
         """Count a refusal. It is ``suspect`` if a quota does not explain it."""
@@ -41,8 +48,11 @@ class Strikes:
             self.since = started
         self.count += 1
 
+        faded = math.exp(-max(started - self._last_started, 0) / CLEAN_RUN_SECONDS)
+        self._clean_run = max(self._clean_run * faded, min(calls, LONGEST_CLEAN_RUN), 1)
+        self._last_started = started
         kept = math.exp(-calls / MEMORY)
-        self._strays = self._strays * kept + (self._suspect and calls > 1)
+        self._strays = self._strays * kept + (self._suspect and calls > ALONE)
         self._calls = self._calls * kept + MEMORY * (1 - kept)
         self._last, self._suspect = self._last + calls, suspect
 
