@@ -1,6 +1,7 @@
 import ast
 import dataclasses
 import graphlib
+import re
 
 import pytest
 
@@ -29,19 +30,19 @@ def test_imports_point_one_way(layer):
 
 
 def test_no_files_import_each_other():
-    def module(path):
-        return ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts)
-
-    imports = {
-        module(path).removesuffix(".__init__"): {
-            name
-            for node in ast.walk(ast.parse(path.read_text()))
-            if isinstance(node, ast.ImportFrom)
-            for name in [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
-        }
+    files = {
+        re.sub(r"(.__init__)?\.py$", "", ".".join(path.relative_to(SOURCE.parent).parts)): path
         for path in SOURCE.rglob("*.py")
     }
-    graph = {name: (needs & imports.keys()) - {name} for name, needs in imports.items()}
+    graph = {
+        name: {
+            module if (module := f"{node.module}.{alias.name}") in files else node.module
+            for node in ast.walk(ast.parse(path.read_text()))
+            if isinstance(node, ast.ImportFrom)
+            for alias in node.names
+        }
+        for name, path in files.items()
+    }
     order = list(graphlib.TopologicalSorter(graph).static_order())  # Which raises on a cycle.
     assert order.index("anyretry._errors") < order.index("anyretry._retry.run")
 
