@@ -6,7 +6,7 @@ import random
 import tempfile
 import threading
 import tracemalloc
-from contextlib import ExitStack
+from contextlib import ExitStack, asynccontextmanager
 
 import anyio
 import pytest
@@ -248,15 +248,21 @@ def blocks(request):
     return request.config.getoption("--megabytes", 32) * 2**20 // len(BLOCK)
 
 
-@pytest.fixture
-def peak():
-    """Give a function for the most memory that was in use at once, in MB, with the server's."""
+@asynccontextmanager
+async def in_constant_memory(http, server):
+    """Check the most memory that is in use at once, the server's included."""
+    await http.get(server.route(503, 200).url)  # A first request imports much.
     tracemalloc.start()
-    yield lambda: tracemalloc.get_traced_memory()[1] / 2**20
-    tracemalloc.stop()
+    try:
+        yield
+        megabytes = tracemalloc.get_traced_memory()[1] / 2**20
+    finally:
+        tracemalloc.stop()
+    print(f"peak: {megabytes:.1f} MB")
+    assert megabytes < 12
 
 
-async def test_an_upload_takes_constant_memory(protected, server, blocks, path, closing, peak):
+async def test_an_upload_takes_constant_memory(protected, server, blocks, path, closing):
     http, route = protected(), server.route(503, 200)
     with path.open("wb") as file:
         for block in range(4, blocks + 1, 4):
@@ -265,17 +271,14 @@ async def test_an_upload_takes_constant_memory(protected, server, blocks, path, 
     file = closing(path.open("rb"))
     digest = hashlib.file_digest(file, "sha1").digest()
     file.seek(0)
-    assert (await http.put(route.url, body=upload_for(http, file))).status == 200
+    async with in_constant_memory(http, server):
+        assert (await http.put(route.url, body=upload_for(http, file))).status == 200
     assert [seen.digest.digest() for seen in route.seen] == [digest] * 2
-    print(f"peak: {peak():.1f} MB")
-    assert peak() < 12
 
 
-async def test_a_download_takes_constant_memory(protected, server, blocks, peak):
-    size = 0
-    async with protected().stream(server.route(503, download(blocks)).url) as (_, chunks):
+async def test_a_download_takes_constant_memory(protected, server, blocks):
+    http, route, size = protected(), server.route(503, download(blocks)), 0
+    async with in_constant_memory(http, server), http.stream(route.url) as (_, chunks):
         async for chunk in chunks:
             size += len(chunk)
     assert size == blocks * len(BLOCK)
-    print(f"peak: {peak():.1f} MB")
-    assert peak() < 12
