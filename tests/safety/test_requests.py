@@ -357,6 +357,18 @@ def test_a_status_that_a_hook_raises_after_a_redirect(backend, events):
     assert story(events) == [STOPPED]
 
 
+def test_a_refusal_does_not_speak_for_a_post_before_it(backend, events):
+    def order():
+        try:
+            httpx.post(backend.url("reset"), verify=TLS)
+        except httpx.TransportError:
+            httpx.post(backend.url("503.2"), verify=TLS).raise_for_status()
+
+    with pytest.raises(httpx.HTTPStatusError):
+        POLICY.call(order)
+    assert story(events) == [STOPPED]
+
+
 def test_an_error_that_is_returned(backend, events):
     @retrying(POLICY, retry_on_result=is_transient_response)
     def post():
