@@ -369,6 +369,20 @@ def test_a_refusal_does_not_speak_for_a_post_before_it(backend, events):
     assert story(events) == [STOPPED]
 
 
+def test_each_of_many_redirects_is_looked_at_once(events):
+    """Each hop has all the earlier ones as its history, so there are 2**30 ways to the first."""
+
+    def answer(request):
+        hop = int(request.url.path[1:])
+        return httpx.Response(307 if hop < 30 else 503, headers={"Location": f"/{hop + 1}"})
+
+    transport = httpx.MockTransport(answer)
+    client = httpx.Client(transport=transport, follow_redirects=True, max_redirects=30)
+    with client, pytest.raises(httpx.HTTPStatusError):
+        POLICY.call(lambda: client.post("http://127.0.0.1/0").raise_for_status())
+    assert story(events) == [STOPPED]
+
+
 def test_an_error_that_is_returned(backend, events):
     @retrying(POLICY, retry_on_result=is_transient_response)
     def post():
