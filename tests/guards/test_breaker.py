@@ -137,6 +137,16 @@ def test_a_policy_that_names_it_waits_for_the_circuit_that_it_opened(way, retry_
     assert retry_clock.sleeps == pytest.approx([10.2])
 
 
+@pytest.mark.parametrize(("window", "state"), [(30, "closed"), (300, "open")])
+def test_a_new_window_applies_at_once(clock, window, state):
+    breaker = CircuitBreaker(min_calls=2, clock=clock)
+    breaker.update(window=window)
+    start_call(breaker)(ConnectionError())
+    clock.advance(100)
+    start_call(breaker)()
+    assert breaker.state == state
+
+
 def test_calls_are_not_serialised():
     meet = CircuitBreaker()(threading.Barrier(3, timeout=10).wait)
     assert {call.result() for call in [in_thread(meet) for _ in range(3)]} == {0, 1, 2}

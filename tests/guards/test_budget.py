@@ -36,6 +36,16 @@ def test_successes_pay_in(way):
     assert load(way, policy, 1) == 1 + 3
 
 
+def test_what_a_busy_spell_saved_up_fades():
+    budget = RetryBudget(0.5, 0, clock=(clock := VirtualClock()))
+    policy = Policy(budget=budget)
+    for _ in range(200):
+        policy.call(Script("ok"))
+    assert budget.snapshot()["available"] == 15
+    clock.advance(3600)
+    assert budget.snapshot()["available"] == 1
+
+
 def test_a_call_on_behalf_of_a_retry_earns_nothing():
     budget = RetryBudget(0.25, 0, clock=VirtualClock())
     inner = Policy(attempts=1, budget=budget)

@@ -5,10 +5,11 @@ import gc
 import anyio
 import pytest
 
-from anyretry import Aborted, Bulkhead, BulkheadFull, CancelToken, Policy, retrying, scope
+from anyretry import Aborted, Bulkhead, BulkheadFull, CancelToken, PerKey, Policy, retrying, scope
 from examples.servers import wait_until
 from tests.support.processes import in_thread
 from tests.support.ways import Runtime, Script
+from tests.support.worlds import Threads
 
 
 def holding(bulkhead):
@@ -103,6 +104,29 @@ def test_a_waiter_whose_loop_has_closed_is_passed_over():
     assert bulkhead(lambda: bulkhead.in_flight)() == 1
     waiter.close()
     assert bulkhead.in_flight == bulkhead.queued == 0
+
+
+def test_whoever_becomes_next_in_line_passes_over_a_closed_loop_too():
+    world, bulkhead, token = Threads(), Bulkhead(1, None), CancelToken()
+    per_key = PerKey(lambda *_: 0, lambda key: bulkhead)
+    waiter = per_key(asyncio.sleep)(0)
+
+    async def start():
+        waiter.send(None)
+
+    async def scenario():
+        call = world.guard(per_key, lambda: world.sleep(1))
+        with holding(bulkhead):
+            asyncio.run(start())
+            world.crowd(world.guard(retrying(cancel=token), call), 1)
+            world.crowd(call, 1)
+            await world.sleep(1)
+            token.cancel()
+            await world.sleep(1)
+
+    with contextlib.closing(waiter):
+        world.run(scenario)
+    assert world.outcomes == {"Aborted": 1, "ok": 1}
 
 
 @pytest.mark.parametrize("listed", [False, True])

@@ -61,6 +61,11 @@ def test_how_long_the_pause_is(runtime, retry_clock, settings, outcome, pause):
     assert runtime.call(limit, retry_clock.now) == pytest.approx(pause, abs=1e-3)
 
 
+def test_with_no_policy_a_pause_is_a_minute_at_most(retry_clock):
+    call = RateLimit(1e6)(Script(HTTPError(429, retry_after=9999), "ok"))
+    assert waits(retry_clock, call, 0, 0) == [0, 60]
+
+
 def test_a_pause_by_hand_has_any_length_and_is_never_shortened(retry_clock):
     limit = RateLimit(10, max_wait=60)
     limit.pause("2h")

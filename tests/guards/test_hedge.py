@@ -4,7 +4,16 @@ import anyio
 import httpx
 import pytest
 
-from anyretry import Bulkhead, CancelToken, CircuitBreaker, Hedge, RateLimit, RetryBudget, retrying
+from anyretry import (
+    Bulkhead,
+    BulkheadFull,
+    CancelToken,
+    CircuitBreaker,
+    Hedge,
+    RateLimit,
+    RetryBudget,
+    retrying,
+)
 from anyretry.testing import VirtualClock
 from tests.support.ways import Pause, Response, Script, story
 
@@ -26,6 +35,24 @@ def test_the_first_to_return_wins_and_the_rest_are_awaited(simulated, events):
 
     assert simulated.run(main) == (0, [])
     assert story(events) == ["hedge", "hedge"]
+
+
+def test_copies_start_one_after_another_and_no_more_than_extra(simulated):
+    starts = []
+    simulated.call(Hedge(2, extra=3), lambda: starts.append(anyio.current_time()) or Pause(60))
+    assert [start - starts[0] for start in starts] == pytest.approx([0, 2, 4, 6])
+
+
+@pytest.mark.parametrize(("seconds", "calls"), [(0.9, 1), (1.1, 2)])
+def test_the_time_in_a_queue_does_not_count(simulated, seconds, calls):
+    limit, work = RateLimit(100), Script(Pause(seconds))
+
+    async def main():
+        limit.pause(0.8)
+        await Hedge(1)(limit(simulated.function(work)))()
+
+    simulated.run(main)
+    assert work.calls == calls
 
 
 def test_a_quick_outcome_starts_no_copy(simulated):
@@ -84,6 +111,21 @@ def test_a_copy_that_was_turned_away_does_not_hide_the_real_error(simulated):
         simulated.call(
             retrying(guards=[Hedge(0), Bulkhead(1)]), Script(Pause(0.05, Script(KeyError)))
         )
+
+
+def test_nor_does_one_that_was_turned_away_further_in(simulated):
+    with pytest.raises(KeyError):
+        simulated.call(Hedge(0), Script(Pause(0.05, Script(KeyError)), BulkheadFull))
+
+
+def test_losing_again_and_again_is_no_hang(simulated):
+    async def main():
+        breaker = CircuitBreaker(failure_rate=0.1)
+        for _ in range(20):
+            await Hedge(0.2)(breaker(simulated.function(Script(Pause(3600), Pause(0.01)))))()
+        return breaker.state
+
+    assert simulated.run(main) == "closed"
 
 
 def test_losers_leave_no_verdict_and_no_permit(simulated):

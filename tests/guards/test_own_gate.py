@@ -7,7 +7,16 @@ from contextlib import suppress
 
 import pytest
 
-from anyretry import Bulkhead, PerKey, Policy, Rejected, retrying, scope
+from anyretry import (
+    Bulkhead,
+    CircuitBreaker,
+    CircuitOpen,
+    PerKey,
+    Policy,
+    Rejected,
+    retrying,
+    scope,
+)
 from anyretry.guards import Gate, Setting
 from tests.support.ways import CALL_FORMS, HTTPError, Response, Script
 
@@ -116,3 +125,10 @@ def test_a_cancellation_inside_a_group_cuts_a_call_off(loop):
 def test_a_setting_that_was_not_declared_is_named():
     with pytest.raises(TypeError, match="Weight declares no Setting called least"):
         Weight(1, least=0)
+
+
+def test_an_open_circuit_is_named_before_any_other_refusal(runtime, arrange):
+    refusing = type("Refusing", (Weight,), {"delay": Script(Rejected)})(1)
+    (breaker := CircuitBreaker()).force_open()
+    with pytest.raises(CircuitOpen):
+        runtime.call(arrange([refusing, breaker]), Script("ok"))

@@ -4,6 +4,7 @@ import math
 import threading
 import time
 import tracemalloc
+from concurrent.futures import wait
 from contextlib import suppress
 
 import pytest
@@ -141,6 +142,7 @@ def test_above_max_keys_the_least_recently_used_go_unless_they_have_calls():
             call("running")
         return dict(per_key.items()).keys()
 
+    call("running")  # So that it has been at rest, too.
     assert call("running", others) == {"running", "e", "c"}
 
 
@@ -183,6 +185,14 @@ def test_keys_can_share_a_gate_that_is_listed_too():
     common = Bulkhead(1)
     call = retrying(guards=[common, PerKey(last, lambda key: common)])(lambda key: common.in_flight)
     assert [call("a"), call("b"), common.in_flight] == [1, 1, 0]
+
+
+def test_a_keys_gates_take_the_same_lock_as_its_calls():
+    per_key = PerKey(last, lambda key: Bulkhead(1))
+    with per_key[7]._joint.current().lock:
+        blocked = in_thread(per_key(last), 7)
+        assert not wait([blocked], 0.05).done
+    assert blocked.result(10) == 7
 
 
 def test_mistakes_are_named():

@@ -21,6 +21,7 @@ from anyretry import (
     scope,
     time_left,
 )
+from anyretry.testing import VirtualClock
 from examples.servers import wait_until
 from tests.support.ways import Pause, Script, story
 from tests.support.worlds import Asyncio
@@ -182,12 +183,17 @@ def test_a_stream_that_stalls_is_resumed(simulated):
     assert simulated.drain(rows()) == [0, 1, 2, 3]
 
 
-def test_of_two_the_shorter_is_the_backends_fault(loop):
-    breaker = CircuitBreaker(min_calls=1)
-    with pytest.raises(AttemptTimeout):
-        guards = [breaker, Timeout(0.01), Timeout(60)]
-        loop.call(retrying(attempts=1, guards=guards), Script(Pause(3600)))
-    assert breaker.state == "open"
+def test_of_two_the_shorter_is_the_backends_fault(simulated, arrange):
+    breaker = CircuitBreaker(min_calls=1, clock=VirtualClock())
+    guards = [breaker, Timeout(1, name="short"), Timeout(60)]
+    with pytest.raises(AttemptTimeout, match="'short'") as caught:
+        simulated.call(arrange(guards, attempts=1), Script(Pause(3600)))
+    assert (breaker.state, caught.value.by_deadline) == ("open", False)
+
+
+def test_a_cooperative_one_does_not_make_a_longer_one_abandon_the_work(arrange):
+    guards = [Timeout(0.001, sync="cooperative"), Timeout(60, sync="abandon")]
+    assert arrange(guards, attempts=1)(lambda: time.sleep(0.02) or time_left())() == 0
 
 
 def test_an_iterator_that_an_abandoned_thread_may_yet_read_is_not_sent_again(events, release):

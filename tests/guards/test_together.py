@@ -72,6 +72,54 @@ def test_a_slow_spell_does_not_shed_calls_that_need_not_wait(world):
     assert world.outcomes == {"ok": 15}
 
 
+def test_shedding_follows_a_backend_that_slows_down(world):
+    latency = [0.05]
+
+    async def scenario():
+        call = world.guard(Bulkhead(1, None), lambda: world.request(latency[0]))
+        world.steadily(by(1, call), 25, 20)
+        await world.sleep(3)
+        latency[0] = 0.3
+        await world.sleep(7)
+        world.outcomes.clear()
+
+    world.run(scenario)
+    assert world.outcomes["ok"] >= 0.85 * 10 / 0.3
+
+
+def test_one_slow_call_does_not_get_every_waiter_shed(world):
+    latencies = iter([0.1, 0.9, 0.05, 0.05])
+
+    async def scenario():
+        call = world.guard(Bulkhead(1, None), lambda: world.request(next(latencies)))
+        world.crowd(by(5, call), 2)
+        await world.sleep(2)
+        world.crowd(by(1, call), 2)
+
+    world.run(scenario)
+    assert world.outcomes == {"ok": 4}
+
+
+def test_a_waiter_that_wakes_past_its_deadline_does_not_start(world):
+    async def scenario():
+        world.crowd(by(2, world.guard(RateLimit(1), lambda: world.sleep(0.01))), 2)
+        await world.sleep(0.5)
+        world.stall(3)
+
+    world.run(scenario)
+    assert world.outcomes == {"ok": 1, "RateLimited": 1}
+
+
+def test_a_queue_that_never_empties_is_not_taken_for_a_long_one(world):
+    async def scenario():
+        call = world.guard(RateLimit(10, max_wait=1), lambda: world.sleep(0.01))
+        world.crowd(call, 5)
+        world.steadily(call, 10, 4)
+
+    world.run(scenario)
+    assert world.outcomes == {"ok": 45}
+
+
 @pytest.mark.parametrize("ended_by", ["Timeout", "deadline", "cancellation"])
 @pytest.mark.parametrize("healthy_for", [0, 3])
 def test_a_backend_that_hangs_opens_the_circuit(world, arrange, ended_by, healthy_for):
@@ -125,6 +173,32 @@ def test_cancelling_a_batch_does_not_open_the_circuit(simulated, warm):
 
     simulated.run(main)
     assert breaker.state == "closed"
+
+
+@pytest.mark.parametrize(("seconds", "state"), [(4, "closed"), (7, "open")])
+def test_before_any_success_it_takes_five_seconds_to_call_it_a_hang(world, seconds, state):
+    async def scenario():
+        call = world.guard(breaker := CircuitBreaker(), lambda: world.request(9))
+        world.steadily(by(0.1, call), 10, seconds)
+        await world.sleep(seconds + 1)
+        assert breaker.state == state
+
+    world.run(scenario)
+
+
+@pytest.mark.parametrize(("gap", "successes"), [(3600, 0), (5, 1)])
+def test_two_batches_that_are_cut_off_are_not_one_hang(world, gap, successes):
+    async def scenario():
+        call = world.guard(breaker := CircuitBreaker(), world.request)
+        await call(0.1)
+        for _ in range(2):
+            world.crowd(by(1, lambda: call(9)), 20)
+            await world.sleep(2)
+            assert breaker.state == "closed"
+            world.crowd(lambda: call(0.1), successes)
+            await world.sleep(gap)
+
+    world.run(scenario)
 
 
 def test_a_long_queue_is_no_outage_and_no_reason_to_hedge(world, arrange):
@@ -287,6 +361,32 @@ def test_a_call_that_needs_two_busy_gates_is_not_starved(world):
     assert done["one"] >= 150
 
 
+def test_a_turn_that_a_cancelled_call_had_kept_is_free_at_once(world):
+    starts = {}
+
+    async def scenario():
+        first, second, token = Bulkhead(1, None), Bulkhead(1, None), CancelToken()
+        began = world.now()
+
+        async def at(time, guards, seconds):
+            async def backend():
+                starts[time] = round(world.now() - began)
+                await world.sleep(seconds)
+
+            await world.sleep(time)
+            await world.guard(retrying(guards=guards), backend)()
+
+        # The call that needs both is sent to and fro, so from 20 s it keeps its turn at the second.
+        world.spawn(world.note, by(None, at, cancel=token), 1, [first, second], 1)
+        for plan in (0, [first], 10), (5, [second], 15), (15, [first], 15), (21, [second], 1):
+            world.spawn(at, *plan)
+        await world.sleep(23)
+        token.cancel()
+
+    world.run(scenario)
+    assert starts == {0: 0, 5: 5, 15: 15, 21: 23}
+
+
 def test_a_jam_refuses_only_those_whose_slots_fall_in_it(world, arrange):
     count = itertools.count()
 
@@ -353,6 +453,25 @@ def test_a_higher_priority_goes_first_and_equals_go_in_turn(world, arrange):
 
     world.run(scenario)
     assert order == [0, 3, 5, 6, 1, 4, 2, 7]
+
+
+def test_many_priorities_stay_in_order_while_waiters_come_and_go(world):
+    rng, order = random.Random(4), []
+
+    async def backend(rank):
+        order.append(rank)
+        await world.sleep(1)
+
+    async def scenario():
+        call = world.guard(Bulkhead(1, None), backend)
+        for n in range(120):
+            rank, patience = rng.randrange(1000), 0.01 if n % 2 else None
+            world.spawn(world.note, by(patience, call, priority=rank), rank)
+            await world.sleep(0.001)
+
+    world.run(scenario)
+    assert world.outcomes == {"ok": 60, "BulkheadFull": 60}
+    assert order[1:] == sorted(order[1:], reverse=True)
 
 
 def test_the_budget_keeps_an_outage_flat(world):

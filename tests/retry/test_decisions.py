@@ -5,10 +5,12 @@ import weakref
 from contextlib import suppress
 from datetime import timedelta
 
+import httpx
 import pytest
 
 from anyretry import (
     Aborted,
+    Bulkhead,
     CancelToken,
     CircuitBreaker,
     CircuitOpen,
@@ -258,6 +260,40 @@ def test_a_half_read_generator_is_not_sent_again(call_way, events, caplog):
     [record] = caplog.records
     assert record.levelno == logging.WARNING
     assert "allow_spent_arguments" in record.message
+
+
+@pytest.mark.parametrize(("idempotent", "calls"), [(False, 1), (True, 3)])
+def test_a_write_in_doubt_is_sent_again_only_if_it_is_idempotent(way, idempotent, calls):
+    response = httpx.Response(502, request=httpx.Request("POST", "http://127.0.0.1/"))
+    work = Script(response.raise_for_status)
+    with pytest.raises(httpx.HTTPStatusError):
+        way.call(Policy(idempotent=idempotent), work)
+    assert work.calls == calls
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+def test_a_response_is_closed_unless_the_caller_gets_it(call_way, is_cancelled):
+    token = CancelToken()
+    first, last = (httpx.Response(503, stream=httpx.ByteStream(b"")) for _ in range(2))
+    work = Script(first, lambda: (is_cancelled and token.cancel()) or last)
+    policy = Policy(attempts=2 + is_cancelled, retry_on_result=lambda _: True, cancel=token)
+    with suppress(Aborted):
+        call_way.call(policy, work)
+    assert (first.is_closed, last.is_closed) == (True, is_cancelled)
+
+
+def test_a_result_that_opens_the_circuit_is_returned_at_once(call_way, events, retry_clock):
+    policy = Policy(retry_on_result=bool, guards=[Bulkhead(1), CircuitBreaker(min_calls=1)])
+    assert call_way.call(policy, Script("busy")) == "busy"
+    assert (story(events), retry_clock.sleeps) == (["open", "circuit_open"], [])
+
+
+def test_a_policy_with_a_token_of_its_own_still_obeys_its_scopes(way):
+    token = CancelToken()
+    work = Script(lambda: token.cancel() or Script(ConnectionError)())
+    with scope(cancel=token), pytest.raises(Aborted):
+        way.call(Policy(cancel=CancelToken()), work)
+    assert work.calls == 1
 
 
 class Payload:

@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 
+import httpx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -291,3 +292,14 @@ def test_a_position_that_cannot_be_compared_is_progress(runtime):
 
     decorate = retrying(POLICY, resume=lambda last: {"seen": Array(range(last + 1))})
     assert runtime.drain(decorate(runtime.generator(rows))([])) == [0, 1, 2, 3, 4, 5]
+
+
+def test_resume_vouches_for_sending_a_post_again(runtime):
+    response = httpx.Response(502, request=httpx.Request("POST", "http://127.0.0.1/search"))
+
+    def rows(after=0):
+        yield after + 1
+        if not after:
+            response.raise_for_status()
+
+    assert runtime.drain(retrying(POLICY, resume=after_last)(runtime.generator(rows))()) == [1, 2]
