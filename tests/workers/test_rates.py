@@ -64,6 +64,26 @@ def test_a_crowd_gets_exactly_the_burst(loop, worker):
     assert len(done) == 300
 
 
+def test_a_long_queue_is_not_all_woken_for_each_few_slots(loop, worker):
+    asked = itertools.count()
+
+    class Counting(RateLimit):
+        def delay(self, call, now):
+            assert next(asked) < 30 * 500
+            return super().delay(call, now)
+
+    # A period this short makes slots lapse at once, so the server grants only a few at a time.
+    call = Counting(100, per="5ms", name="api", store=worker())(loop.function(work := Script(1)))
+
+    async def main():
+        async with anyio.create_task_group() as group:
+            for _ in range(500):
+                group.start_soon(call)
+
+    loop.run(main)
+    assert work.calls == 500
+
+
 def test_a_tight_loop_needs_few_round_trips(worker, client):
     call = RateLimit(1e9, burst=10**9, name="api", store=worker())(abs)
     assert sum(map(call, range(20_000))) == 199_990_000

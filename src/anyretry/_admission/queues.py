@@ -171,3 +171,6 @@ class Line(Queue):
 
     def shut(self) -> None:
         self._stride = max(self._stride // 2, 1)
+
+    def ran_out(self) -> None:
+        self._stride = 1  # A store's next answer may be for one call.

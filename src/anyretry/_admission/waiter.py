@@ -92,7 +92,8 @@ class Waiter:
         is_front = line is not None and line.front() is turn
         seconds = self._patience_at(gate, delays, is_front)
 
-        if is_front and delays[gate] == ASK_THE_STORE:
+        if line is not None and is_front and delays[gate] == ASK_THE_STORE:
+            line.ran_out()
             turn.expected = REAL.now() + _LONGEST_FETCH
             return gate
         if line is not None and is_front:
@@ -146,8 +147,10 @@ class Waiter:
             raise self._refusal(slow, delays)
         delay = delays[gate]
         if delay == ASK_THE_STORE:
-            # The answer wakes only the front, but it may start this call's `max_wait` too.
-            seconds = min(self._time_left(delay), max(self._patience.waited, _SOON))
+            seconds = self._time_left(delay)
+            if any(it.max_wait is not None for it in delays):
+                # The answer wakes only the front, but it may start this call's `max_wait` too.
+                seconds = min(seconds, max(self._patience.waited, _SOON))
         else:
             longest = max(foreseen.values(), default=0.0)
             seconds = self._patience.at(gate, delay, longest)
