@@ -118,6 +118,14 @@ def test_nor_does_one_that_was_turned_away_further_in(simulated):
         simulated.call(Hedge(0), Script(Pause(0.05, Script(KeyError)), BulkheadFull))
 
 
+@pytest.mark.parametrize("gates", [[], [Bulkhead(2)]], ids=len)
+def test_a_copy_that_ran_is_paid_for_whatever_it_raised(simulated, gates):
+    budget = RetryBudget(0, clock=VirtualClock())
+    work = Script(Pause(1, lambda: "ok"), BulkheadFull)
+    assert simulated.call(retrying(guards=[Hedge(0), *gates], budget=budget), work) == "ok"
+    assert (work.calls, budget.snapshot()["available"]) == (2, 14)
+
+
 def test_losing_again_and_again_is_no_hang(simulated):
     async def main():
         breaker = CircuitBreaker(failure_rate=0.1)

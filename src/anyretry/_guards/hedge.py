@@ -124,7 +124,8 @@ class _Race:
         try:
             result = await gated(*call.args, **call.kwargs)
         except BaseException as error:
-            was_admitted = hasattr(call, "started")
+            has_gates = self._plan.gates or self._plan.choosers
+            was_admitted = hasattr(call, "started") or not has_gates
             if call.is_copy and not was_admitted and isinstance(error, Rejected):
                 if (policy := call.target.policy) is not None and policy.budget is not None:
                     policy.budget._refund()
