@@ -157,6 +157,7 @@ _REDIS: Rules = {
 
 RULES: dict[str, Rules] = {
     "MySQLdb": {"MySQLError": _mysql},
+    "_mysql_connector": {"MySQLInterfaceError": _mysql},  # Beneath the errors of its C version.
     "asyncmy": {"MySQLError": _mysql},
     "mariadb": {"Error": _mysql},
     "mysql": {
