@@ -4,6 +4,7 @@ import nox
 
 PROJECT = nox.project.load_toml("pyproject.toml")
 CORE = ["tests/retry", "tests/guards", "tests/project/test_structure.py"]
+OLDEST_CLIENTS = ["aiohttp==3.12.14", "httpx==0.27.0", "httpx2==2.12.0", "requests==2.33.0"]
 
 nox.needs_version = ">=2025.10.16"
 nox.options.sessions = ["lint", "types", "docs", "tests"]
@@ -40,7 +41,7 @@ def oldest(session):
     project = PROJECT["project"]
     extras = [need for needs in project["optional-dependencies"].values() for need in needs]
     lowest = [need.replace(">=", "==") for need in project["dependencies"] + extras]
-    install(session, "clients", *lowest)
+    install(session, "clients", *lowest, *OLDEST_CLIENTS)
     pytest(session)
 
 

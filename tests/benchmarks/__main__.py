@@ -7,6 +7,7 @@ from tests.benchmarks import (
     footprint,
     forms,
     guards,
+    headline,
     http,
     outcomes,
     queues,
@@ -18,6 +19,7 @@ from tests.benchmarks import (
 from tests.benchmarks.timing import Result
 
 GROUPS = {
+    "headline": [headline.table],
     "quotas": [outcomes.quotas],
     "capacities": [outcomes.capacities],
     "retries": [retries.first_try, retries.two_failures, retries.obeying_a_hint],
@@ -60,6 +62,6 @@ for group in options.groups or GROUPS:
 
 if options.save and "quotas" in (options.groups or GROUPS):
     outcomes.draw(FIGURES / "adaptive-rate.png")
-if options.save and not options.groups:
+if options.save and {"retries", "guards"} <= set(options.groups or GROUPS):
     (FIGURES / "machine.md").write_text(report.machine())
     report.draw(results, CHARTED, FIGURES / "benchmarks.png")

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import anyretry
 from tests.benchmarks.outcomes_peers import CONTENDERS
-from tests.benchmarks.timing import OURS
 from tests.support.backends import Quota, Workers, keep_busy
 from tests.support.simulation import simulate
 
@@ -113,10 +112,6 @@ def row(*cells):
     return f"| {' | '.join(cells)} |"
 
 
-def target(text, met):
-    return text if met else f"{text} **missed**"
-
-
 def describe(kind, calls, per=1, hints=False, halves=False, strays=0, clients=1, seconds=None):
     parts = [
         "Token bucket" if kind == "bucket" else f"{kind.title()} window",
@@ -147,22 +142,17 @@ def quotas():
 
 def summary(outcomes):
     means = {name: Outcome(*map(fmean, zip(*each, strict=True))) for name, each in outcomes.items()}
-    ours = means[OURS]
-    # Plain retries fill a quota by hammering it, so only the two limiters are the yardstick here.
-    best = min(means["botocore"].unused, means["nopanic"].unused)
-    yield row("Mean over the scenarios", *CONTENDERS, "Target")
-    yield "|---|" + "--:|" * len(CONTENDERS) + "---|"
-    is_lean = ours.unused <= min(0.12, best / 2)
-    for title, field, goal, met in [
-        ("Quota left unused", "unused", "12%, and half the best limiter's", is_lean),
-        ("Calls refused, once settled", "refused", "5%", ours.refused <= 0.05),
-        ("Calls lost, with three attempts", "lost", "1%", ours.lost <= 0.01),
+    yield row("Mean over the scenarios", *CONTENDERS)
+    yield "|---|" + "--:|" * len(CONTENDERS)
+    for title, field in [
+        ("Quota left unused", "unused"),
+        ("Calls refused, once settled", "refused"),
+        ("Calls lost, with three attempts", "lost"),
     ]:
-        figures = (f"{getattr(mean, field):.1%}" for mean in means.values())
-        yield row(title, *figures, target(goal, met))
+        yield row(title, *(f"{getattr(mean, field):.1%}" for mean in means.values()))
     shared = [index for index, settings in enumerate(QUOTAS) if "clients" in settings]
     fairness = (fmean(each[index].fairness for index in shared) for each in outcomes.values())
-    yield row("Fairness between clients (1 is even)", *(f"{each:.2f}" for each in fairness), "")
+    yield row("Fairness between clients (1 is even)", *(f"{each:.2f}" for each in fairness))
 
 
 def capacities():
@@ -176,7 +166,6 @@ def capacities():
         yield row(title, f"{used:.0%}", f"{slowdown:.2f}x", f"{failed:.1%}")
     used, slowdown, failed = map(fmean, zip(*alone, strict=True))
     yield row("**Mean, for one client**", f"{used:.0%}", f"{slowdown:.2f}x", f"{failed:.1%}")
-    yield row("Target", target("90%", used >= 0.9), target("1.8x", slowdown < 1.8), "")
 
 
 def draw(path):

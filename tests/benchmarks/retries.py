@@ -93,9 +93,13 @@ def obeying_a_hint():
     def hint(error):
         return float(error.response.headers.get("retry-after", 0))
 
+    def pass_on_the_hint(error):
+        error.retry_after = hint(error)  # The only place where nopanic looks for one.
+        return is_unavailable(error)
+
     decorators = {
         OURS: anyretry.retrying,
-        "nopanic": nopanic.retry(3, is_unavailable),
+        "nopanic": nopanic.retry(3, pass_on_the_hint),
         "tenacity": tenacity.retry(
             **TENACITY | {"retry": tenacity.retry_if_exception(is_unavailable)},
             wait=lambda state: hint(state.outcome.exception()),

@@ -38,6 +38,7 @@ def test_page(page, tmp_path):
     python(*(["-m", "pytest"] if "def test_" in source else []), program, cwd=tmp_path)
 
 
+@pytest.mark.timeout(600)  # It downloads packages.
 @pytest.mark.parametrize("source", ["a wheel", "a git URL"])
 def test_the_quickstart_needs_only_the_installed_package(source, tmp_path):
     project = tmp_path / "project"

@@ -6,7 +6,11 @@ from tests.support.processes import ROOT, python
 
 PATCH = {
     "gevent": "from gevent import monkey, spawn; monkey.patch_all(ssl=False)",
-    "eventlet": "import eventlet; from eventlet import spawn; eventlet.monkey_patch()",
+    # On Python 3.14 eventlet prints a traceback as it patches, even in an empty program.
+    "eventlet": (
+        "import contextlib, io, eventlet; from eventlet import spawn\n"
+        "with contextlib.redirect_stderr(io.StringIO()): eventlet.monkey_patch()"
+    ),
 }
 IMPORT = "from tests.surroundings.waits import *"
 FORK = "import os, sys\nif os.fork(): sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))"
