@@ -31,6 +31,9 @@ def stacked(guards, **settings):
     return decorate
 
 
-@pytest.fixture(params=[listed, backwards, stacked])
+ARRANGEMENTS = [listed, backwards, stacked]
+
+
+@pytest.fixture(params=ARRANGEMENTS)
 def arrange(request):
     return request.param

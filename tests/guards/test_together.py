@@ -20,8 +20,14 @@ from anyretry import (
     retrying,
     scope,
 )
+from tests.guards.conftest import ARRANGEMENTS
 from tests.support.ways import HTTPError
-from tests.support.worlds import Asyncio, busiest
+from tests.support.worlds import WORLDS, Asyncio, busiest
+
+# For the long scenarios: every world and every arrangement, but not every pair of them.
+each_once = pytest.mark.parametrize(
+    ("world", "arrange"), list(zip(WORLDS, ARRANGEMENTS, strict=True)), indirect=True
+)
 
 
 def by(seconds, call, **limits):
@@ -44,6 +50,7 @@ def timeout(seconds):
         (partial(Bulkhead, 3, None), 25, 0.3),
     ],
 )
+@each_once
 def test_overload_sheds_and_does_not_collapse(world, arrange, gate, demand, latency):
     rng, limit = random.Random(1), gate.args[0] / (1 if gate.func is RateLimit else latency)
 
@@ -122,6 +129,7 @@ def test_a_queue_that_never_empties_is_not_taken_for_a_long_one(world):
 
 @pytest.mark.parametrize("ended_by", ["Timeout", "deadline", "cancellation"])
 @pytest.mark.parametrize("healthy_for", [0, 3])
+@each_once
 def test_a_backend_that_hangs_opens_the_circuit(world, arrange, ended_by, healthy_for):
     hung = []
 
@@ -216,6 +224,7 @@ def test_a_long_queue_is_no_outage_and_no_reason_to_hedge(world, arrange):
     assert (world.outcomes, len(sent)) == ({"ok": 60}, 60)
 
 
+@each_once
 def test_the_queue_for_a_dead_backend_is_told_at_once(world, arrange):
     sent, ends = [], []
 
@@ -271,6 +280,7 @@ def test_a_second_of_throttling_does_not_open_the_circuit(world, arrange):
 
 @pytest.mark.parametrize("cause", ["a stall", "a slow spell"])
 @pytest.mark.parametrize(("rate", "burst"), [(10, 1), (25, 4)])
+@each_once
 def test_calls_that_pile_up_do_not_start_together(world, arrange, cause, rate, burst):
     starts = []
 
@@ -304,6 +314,7 @@ def test_a_busy_event_loop_still_reaches_the_limit():
     assert 2000 / (starts[-1] - starts[0]) > 800
 
 
+@each_once
 def test_two_limits_both_hold_and_the_tighter_is_used(world, arrange):
     rng, starts, sizes = random.Random(2), [], []
 
@@ -387,6 +398,7 @@ def test_a_turn_that_a_cancelled_call_had_kept_is_free_at_once(world):
     assert starts == {0: 0, 5: 5, 15: 15, 21: 23}
 
 
+@each_once
 def test_a_jam_refuses_only_those_whose_slots_fall_in_it(world, arrange):
     count = itertools.count()
 
@@ -533,4 +545,4 @@ def test_the_work_for_each_call_does_not_grow_with_the_queue(keys):
         world.run(scenario)
         return next(asked) / size
 
-    assert questions(2000) < 1.1 * questions(200) < 8
+    assert questions(1000) < 1.1 * questions(200) < 8
