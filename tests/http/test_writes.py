@@ -1,6 +1,7 @@
 """A POST or a PATCH is sent again only if that does no harm."""
 
-from contextlib import suppress
+import math
+from contextlib import ExitStack, suppress
 
 import pytest
 
@@ -14,8 +15,9 @@ from anyretry import (
     is_transient,
     is_transient_response,
 )
-from anyretry.testing import virtual_time
-from tests.http.clients import READERS, only, result
+from anyretry.testing import inject, virtual_time
+from examples.servers import wait_until
+from tests.http.clients import READERS, SYNC, only, result
 from tests.http.server import cut, hang_up, redirect, reply, reset, stall
 from tests.support.ways import story
 
@@ -39,6 +41,26 @@ async def test_a_write_that_timed_out_is_sent_once(protected, server, events):
     with pytest.raises(http.timed_out):
         await http.post(server.route(stall, 200).url, timeout=0.05)
     assert story(events) == ["may_have_applied"]
+
+
+@only(SYNC)
+async def test_a_write_that_an_abandoned_thread_may_yet_send_is_not_resent(
+    protected, server, events
+):
+    timeout, route = Timeout(60, sync="abandon"), server.route(429, 200)
+
+    def hold_up_the_second_attempt(event):
+        if (event.kind, event.attempt) == ("retry", 1):
+            timeout.update(seconds=0.05)
+            held_up.enter_context(inject(latency=math.inf, times=1))
+
+    http = protected(guards=[timeout], on_event=hold_up_the_second_attempt)
+    with ExitStack() as held_up:
+        with pytest.raises(TimeoutError):
+            await http.post(route.url, body=b"order")
+        assert route.calls == 1
+    wait_until(lambda: not timeout.snapshot()["abandoned"])
+    assert story(events) == ["retry", "timeout", "may_have_applied"]
 
 
 @only(READERS)

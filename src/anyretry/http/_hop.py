@@ -84,20 +84,21 @@ class Hop(KnowsItsHazards):
 
     @override
     def hazard(self, outcome: Any, match: Reason | None) -> str | None:
+        # An abandoned thread may yet send the request, or read its body.
+        is_running = isinstance(outcome, AttemptTimeout) and outcome.still_running
         is_safe = (
             isinstance(outcome, Rejected)
-            or (self.sent > 0 and not self._is_pending)  # It was `before_retry` that failed.
+            or (self.sent > 0 and not self._is_pending and not is_running)  # `before_retry` failed.
             or (match is not None and is_safe_to_repeat(outcome))
         )
         if not (is_safe or match == "status" or self._is_vouched_for()):
             return "may_have_applied"
         self._is_in_doubt |= not (is_safe or 400 <= (status_of(outcome) or 0) < 500)
         self._is_pending = False
-        if not self.terms.policy.allow_spent_arguments and (sources := self.sources()):
-            is_being_read = isinstance(outcome, AttemptTimeout) and outcome.still_running
-            if is_being_read or (self.uploads and not self.uploads.can_replay(sources)):
-                return "spent_argument"
-        return None
+        if self.terms.policy.allow_spent_arguments or not (sources := self.sources()):
+            return None
+        is_spent = is_running or (self.uploads and not self.uploads.can_replay(sources))
+        return "spent_argument" if is_spent else None
 
     @override
     def may_overlap(self) -> bool:
