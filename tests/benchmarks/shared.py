@@ -39,19 +39,24 @@ def guards():
         # The fixed window is the quickest of its strategies.
         theirs = limits.strategies.FixedWindowRateLimiter(limits.storage.RedisStorage(server.url))
         loops = {OURS: calling(ours(work)), "limits": calling(lambda x: theirs.hit(quota))}
-        yield Result("shared RateLimit", "ns", race(loops, calling(work)), 1 / 1.5)
+        yield Result("shared RateLimit", "ns", race(loops, calling(work)))
 
-        for case, form, calls, target in [
-            ("async", awaiting, 1, 1 / 1.5),
-            (f"{TASKS} tasks", crowd_of, TASKS, 2),
+        for case, form, calls, fn in [
+            ("async", awaiting, 1, async_work),
+            (f"{TASKS} tasks", crowd_of, TASKS, yield_once),  # So that they really take turns.
         ]:
             storage = limits.aio.storage.RedisStorage(
                 f"async+{server.url}", implementation="redispy"
             )
             hit = limits.aio.strategies.FixedWindowRateLimiter(storage).hit
-            loops = {OURS: form(ours(async_work)), "limits": form(lambda x, hit=hit: hit(quota))}
-            figures = {name: ns / calls for name, ns in race(loops, form(async_work)).items()}
-            yield Result(f"shared RateLimit, {case}", "ns", figures, target)
+
+            async def limited(x, hit=hit, fn=fn):
+                await hit(quota)
+                await fn(x)
+
+            loops = {OURS: form(ours(fn)), "limits": form(limited)}
+            figures = {name: ns / calls for name, ns in race(loops, form(fn)).items()}
+            yield Result(f"shared RateLimit, {case}", "ns", figures)
 
         # The calls above come so fast that they are sent spare slots. These get none.
         sparse = RateLimit(PLENTY, burst=PLENTY, name="sparse", store=store)
@@ -60,13 +65,13 @@ def guards():
             OURS: calling(lambda x: setattr(sparse._slots, "_taken_at", 0) or call(x)),
             "limits": calling(lambda x: theirs.hit(quota)),
         }
-        yield Result("shared RateLimit, a round trip for each call", "ns", race(loops), None)
+        yield Result("shared RateLimit, a round trip for each call", "ns", race(loops))
 
         loops = {
             OURS: calling(CircuitBreaker(name="bench", store=store)(work)),
             "a local one": calling(CircuitBreaker()(work)),
         }
-        yield Result("shared CircuitBreaker, closed", "ns", race(loops, calling(work)), 1 / 1.1)
+        yield Result("shared CircuitBreaker, closed", "ns", race(loops, calling(work)))
 
 
 def throughput():

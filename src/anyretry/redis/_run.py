@@ -5,6 +5,7 @@ from dataclasses import dataclass
 LONGEST_HOLD = 0.9  # For a slot whose time has come.
 
 _DUST = 1e-6
+_TRIFLE = 0.01  # Of the allowed lateness. So little can bunch with nothing, and need not lapse.
 
 
 @dataclass(slots=True)
@@ -19,6 +20,7 @@ class Run:
     lateness: float  # How late a slot may be used.
     misses: int  # The runs before this one that lapsed under a waiting call.
     taken: int = 0
+    used_late: float = 0.0
 
     @property
     def ready_at(self) -> float:
@@ -34,7 +36,7 @@ class Run:
         if self.misses and not self.taken:
             # An event loop that is always late, or a second limit, must not keep it out for ever.
             allowed = min((allowed + 0.005) * 2**self.misses, LONGEST_HOLD)
-        if now > self.ready_at + allowed:
+        if now > self.ready_at + allowed and not self._is_trifle(length):
             if start < self.heard_at:
                 return None  # Unused burst is worth giving back whole.
             start = now - self.lateness
@@ -42,10 +44,16 @@ class Run:
 
     def take(self, length: float, now: float) -> None:
         if now > self.ready_at + self.lateness:
-            length += now - self.lateness - self.start
+            if self._is_trifle(length):
+                self.used_late += length
+            else:
+                length += now - self.lateness - self.start
         self.start += length
         self.left = max(self.left - length, 0.0)
         self.taken += 1
+
+    def _is_trifle(self, length: float) -> bool:
+        return self.used_late + length < self.lateness * _TRIFLE
 
     def remains(self, interval: float, now: float) -> tuple[bytes, float, float]:
         """Give its receipt, what is left of it, and the burst in that which has not refilled."""
