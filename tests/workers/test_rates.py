@@ -84,6 +84,30 @@ def test_a_long_queue_is_not_all_woken_for_each_few_slots(loop, worker):
     assert work.calls == 500
 
 
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_busy_tasks_do_not_go_on_queueing_at_a_limit_that_has_room(is_shared, loop, worker):
+    limit = RateLimit(1e9, burst=10**9, name="api", store=worker() if is_shared else None)
+    unqueued = itertools.count()
+
+    @limit
+    async def call():
+        await anyio.sleep(0)
+        return 0 if limit.queued else next(unqueued)
+
+    async def task():
+        while await call() < 1000:
+            pass
+
+    async def main():
+        limit.pause(0.05)
+        with anyio.fail_after(60):
+            async with anyio.create_task_group() as group:
+                for _ in range(100):
+                    group.start_soon(task)
+
+    loop.run(main)
+
+
 def test_a_tight_loop_needs_few_round_trips(worker, client):
     call = RateLimit(1e9, burst=10**9, name="api", store=worker())(abs)
     assert sum(map(call, range(20_000))) == 199_990_000

@@ -104,6 +104,8 @@ class Turn:
 
     def blocker(self, delays: Mapping[Contract, float]) -> Contract | None:
         """Choose the one gate to wait at. The others stay free for whoever can use them."""
+        if self.lane is None and self._has_room_for_all(delays):
+            return None
         chosen, highest = None, (_FREE, 0.0)
         for gate, delay in delays.items():
             if is_timed(delay):
@@ -122,6 +124,21 @@ class Turn:
             if claim > highest:
                 chosen, highest = gate, claim
         return chosen
+
+    def _has_room_for_all(self, delays: Mapping[Contract, float]) -> bool:
+        """Tell whether a newcomer may pass those who are being woken, as it costs them nothing.
+
+        Or busy tasks would rejoin the line as fast as they left it, and it would never empty.
+        """
+        key = (self.loop, self.rank[0], self.call.gates)
+        for index, (gate, delay) in enumerate(delays.items()):
+            line = gate._line
+            if line is None or len(line.lanes) > 1 or (lane := line.lanes.get(key)) is None:
+                return False
+            need = lane.came[index] - lane.went[index] + gate.spacing(self.call)
+            if delay + need > 0 or (not need and gate.holds_place):
+                return False
+        return True
 
     def _must_yield(self, line: Line) -> bool:
         while (member := line.first()) is not None:

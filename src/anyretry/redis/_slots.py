@@ -85,7 +85,7 @@ class Slots(Stock):
         if self.is_alone or (self._news and self._news.floor > now):
             return max(self._next, self._paused_until, now) - now
         if run is not None and (start := run.start_of(length, now)) is not None:
-            return start - now
+            return max(start - now, min(length - run.left, 0.0))  # Less than 0 is room to spare.
         # Only those who waited for an answer go by it. Anyone who comes later asks for themselves.
         if now < self._ask_at and (run is None or run.is_used_up) and self._has_waiters():
             return self._next - now
