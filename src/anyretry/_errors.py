@@ -111,6 +111,11 @@ def underlying(error: object) -> list[object]:
     return found
 
 
+def shows_timeout(error: object) -> bool:
+    """Go by name, since each client has a class of its own, and few derive from TimeoutError."""
+    return any("Timeout" in cls.__name__ for it in underlying(error) for cls in type(it).__mro__)
+
+
 def unawaited(coroutine: Coroutine[Any, Any, Any], message: str) -> TypeError:
     """Dispose of a coroutine that turned up where nothing can await it."""
     coroutine.close()

@@ -7,7 +7,7 @@ from typing import Any
 from anyretry._admission.call import Call, Outcome
 from anyretry._classify.http import read, retry_after, status_of
 from anyretry._classify.judge import is_safe_to_repeat, is_throttled, is_transient
-from anyretry._errors import AttemptTimeout, Rejected, is_final, leaves, underlying
+from anyretry._errors import AttemptTimeout, Rejected, is_final, leaves, shows_timeout, underlying
 from anyretry._scopes.scope import attempt_number, seconds_left
 from anyretry._waiting.runtimes import hides_cancellation
 
@@ -113,8 +113,7 @@ def _is_the_deadlines(error: BaseException) -> bool:
     if seconds_left() > _TIMER_SLACK:
         return False
     # Clients that are given `time_left()` each have their own error for its running out.
-    links = underlying(error)
-    if any("Timeout" in cls.__name__ for link in links for cls in type(link).__mro__):
+    if shows_timeout(error):
         return status_of(error) is None
-    is_answer = status_of(error) or any(isinstance(link, ConnectionError) for link in links)
+    is_answer = status_of(error) or any(isinstance(it, ConnectionError) for it in underlying(error))
     return not is_answer and is_transient(error) and not is_safe_to_repeat(error)

@@ -10,7 +10,7 @@ from anyretry._scopes.scope import seconds_left
 
 _LEAST_MARGIN = 0.1  # Of the usual time.
 _MOST_MARGIN = 0.75  # Of the time that the call had to spare, or one slow call would shed them all.
-_SOON = 0.05
+SOON = 0.05  # The shortest gap between a waiter's own checks of `max_wait`.
 
 
 class Patience:
@@ -74,5 +74,5 @@ class Patience:
             seconds = min(seconds, self.allowance(gate))
         if any(it.max_wait is not None and not (is_blocked and it is gate) for it in gates):
             # That gate may come to block it, and nobody wakes a waiter in mid-lane to say so.
-            seconds = min(seconds, to_slot if to_slot > NO_DELAY else max(waited / 2, _SOON))
+            seconds = min(seconds, to_slot if to_slot > NO_DELAY else max(waited / 2, SOON))
         return seconds

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from anyretry._admission.call import Call
 from anyretry._admission.contract import ASK_THE_STORE, NO_DELAY, Contract, is_timed
 from anyretry._admission.locks import JointLock
-from anyretry._admission.patience import Patience
+from anyretry._admission.patience import SOON, Patience
 from anyretry._admission.timing import Timing
 from anyretry._admission.turns import Turn
 from anyretry._admission.waits import Wait, Waits
@@ -15,7 +15,6 @@ from anyretry._waiting.clock import DEFAULT, REAL
 _LOOK_UP = 0.5  # How often those who could be at the front check that it is still alive.
 _LOOK_AGAIN = 5.0  # The front's own check, in case an interrupt has swallowed a wake-up.
 _LONGEST_FETCH = 1.0
-_SOON = 0.05
 
 
 def start(call: Call, now: float) -> None:
@@ -150,7 +149,7 @@ class Waiter:
             seconds = self._time_left(delay)
             if any(it.max_wait is not None for it in delays):
                 # The answer wakes only the front, but it may start this call's `max_wait` too.
-                seconds = min(seconds, max(self._patience.waited, _SOON))
+                seconds = min(seconds, max(self._patience.waited, SOON))
         else:
             longest = max(foreseen.values(), default=0.0)
             seconds = self._patience.at(gate, delay, longest)

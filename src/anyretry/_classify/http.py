@@ -10,6 +10,7 @@ from anyretry._classify.trailers import trailer_wait
 from anyretry._classify.verdict import NO_EFFECT, PERMANENT, THROTTLED, TRANSIENT, Verdict
 from anyretry._errors import Rejected, underlying
 
+WRITES = ("POST", "PATCH")  # The methods that are not safe to send twice.
 TRANSIENT_STATUSES = frozenset({408, 429, 502, 503, 504, 520, 521, 522, 523, 524, 529})
 
 _OTHER_PROTOCOLS = frozenset({"aiosmtplib", "amqp", "curl_cffi"})  # Their `code` is no status.

@@ -12,7 +12,7 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
-from anyretry._classify.http import header, holders_of, read, status_of
+from anyretry._classify.http import WRITES, header, holders_of, read, status_of
 from anyretry._classify.origins import frames_of, held_in, is_a, package_at, package_of
 
 _Chain = list[BaseException]  # An error, the one inside it, and so on.
@@ -122,7 +122,7 @@ def _aiohttp(frames: _Frames, chain: _Chain) -> bool:
     # After a disconnect it resends once, in silence, unless the method is POST or PATCH.
     method = (held_in(frames, request) or held_in(frames, response))[0].method
     sessions = held_in(frames, "aiohttp.ClientSession")
-    if method in ("POST", "PATCH") or (sessions and sessions[0]._retry_connection is False):
+    if method in WRITES or (sessions and sessions[0]._retry_connection is False):
         return True
     if has_resend_left := _locals_named(frames, "retry_persistent_connection"):
         return has_resend_left == [True]

@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterator, Mapping
 from types import FrameType
 from typing import Any
 
+from anyretry._classify.http import WRITES
 from anyretry._classify.origins import held_in, mishaps
 from anyretry._classify.resends import was_resent
 from anyretry._safety.failures import HTTP_CLIENTS, Failure
 from anyretry._safety.looking import by_class, is_one_of, stored
-
-WRITES = ("POST", "PATCH")
 
 # Where errors and frames keep them. An earlier hop comes first, since a redirect may turn a POST
 # into a GET.

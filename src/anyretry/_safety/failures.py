@@ -4,9 +4,9 @@ import builtins
 from types import FrameType
 from typing import Any
 
-from anyretry._classify.origins import frames_of, made_from, package_at, package_of
+from anyretry._classify.origins import frames_of, made_from, package_at
 from anyretry._errors import leaves
-from anyretry._safety.looking import per_class
+from anyretry._safety.looking import defined_by
 
 _MOST_ERRORS = 2000
 _SIMPLE = frozenset(
@@ -45,7 +45,7 @@ def failures_in(error: Any) -> list[Failure]:
         while link is not None and id(link) not in seen and len(seen) < _MOST_ERRORS:
             seen.add(id(link))
             failure.errors.append(link)
-            failure.packages |= _defined_by(link)
+            failure.packages |= defined_by(link)
             # `Timeout` notes where the thread that it abandoned had got to.
             for frame in *frames_of(link), *link.__dict__.get("_frames", ()):
                 inside.add(frame)
@@ -64,11 +64,6 @@ def failures_in(error: Any) -> list[Failure]:
         if failure.errors:
             found.append(failure)
     return found
-
-
-@per_class
-def _defined_by(error: object) -> frozenset[str]:
-    return frozenset(map(package_of, type(error).__mro__))
 
 
 def is_unrelated(error: BaseException, packages: frozenset[str]) -> bool:

@@ -70,6 +70,12 @@ def _names_on(value: object) -> frozenset[str]:
     return frozenset().union(*map(vars, type(value).__mro__))
 
 
+@per_class
+def defined_by(value: object) -> frozenset[str]:
+    """Name the packages of a value's class and of its ancestors."""
+    return frozenset(map(package_of, type(value).__mro__))
+
+
 def is_lazy(value: object) -> bool:
     """Tell a stand-in, which has every special method, whatever it will turn out to be."""
     return has(value, "__getattr__") and has(value, "__add__")

@@ -15,6 +15,7 @@ from anyretry._safety.looking import (
     Invocation,
     captured,
     defaults,
+    defined_by,
     is_one_of,
     is_proxy,
     named_globals,
@@ -103,7 +104,7 @@ def _reach(roots: list[Any], parts: Callable[[Any], Iterable[Any]], depth: int) 
 
 @per_class
 def _may_wrap(value: Any) -> bool:
-    return is_proxy(value) or any(package_of(cls) in PACKAGES for cls in type(value).__mro__)
+    return is_proxy(value) or not defined_by(value).isdisjoint(PACKAGES)
 
 
 def _wrapped_by(value: Any) -> list[Any] | None:

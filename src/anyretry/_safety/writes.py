@@ -3,13 +3,13 @@
 import os
 from typing import Any
 
-from anyretry._classify.http import status_of
+from anyretry._classify.http import WRITES, status_of
 from anyretry._classify.judge import is_transient
 from anyretry._classify.origins import frames_of, package_at
 from anyretry._classify.resends import was_resent
 from anyretry._safety import drivers
 from anyretry._safety.commits import is_lost_commit
-from anyretry._safety.exchanges import WRITES, Exchange, exchange_of, stored_status, write_behind
+from anyretry._safety.exchanges import Exchange, exchange_of, stored_status, write_behind
 from anyretry._safety.failures import HTTP_CLIENTS, Failure
 from anyretry._safety.looking import is_one_of
 

@@ -31,6 +31,12 @@ def number(name: str, value: Any, *, zero: bool = True, infinite: bool = False) 
     return float(value)
 
 
+def share(name: str, value: Any, *, zero: bool = True) -> float:
+    if (part := number(name, value, zero=zero)) > 1:
+        raise ValueError(f"{name} must be at most 1 (0.5 is 50%), not {value!r}")
+    return part
+
+
 def seconds(name: str, value: Any, *, zero: bool = True, infinite: bool = False) -> float:
     if isinstance(value, timedelta):
         value = value.total_seconds()

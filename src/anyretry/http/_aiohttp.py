@@ -7,7 +7,7 @@ from typing import Any
 
 from typing_extensions import override
 
-from anyretry._safety.exchanges import WRITES
+from anyretry._classify.http import WRITES
 from anyretry._safety.writes import new_idempotency_key
 from anyretry._values.callables import Function
 from anyretry.http import _private

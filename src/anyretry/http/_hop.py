@@ -10,13 +10,12 @@ from typing import Any
 
 from typing_extensions import override
 
-from anyretry._classify.http import status_of
+from anyretry._classify.http import WRITES, status_of
 from anyretry._classify.judge import is_safe_to_repeat
 from anyretry._classify.matcher import Reason
 from anyretry._classify.resends import mark_resent
 from anyretry._errors import AttemptTimeout, Rejected
 from anyretry._retry.calls import async_retried, retried
-from anyretry._safety.exchanges import WRITES
 from anyretry._safety.own import KnowsItsHazards
 from anyretry._safety.responses import aclose_response, close_response, stand_in, stood_for
 from anyretry._scopes.scope import ROOT, current_level, time_left

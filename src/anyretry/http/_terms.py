@@ -5,8 +5,8 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
+from anyretry._classify.http import WRITES
 from anyretry._retry.policy import Policy
-from anyretry._safety.exchanges import WRITES
 from anyretry._safety.responses import stood_for
 from anyretry._safety.writes import new_idempotency_key
 from anyretry._scopes.scope import scope

@@ -45,13 +45,11 @@ def inject(
     :param times: The most attempts to hit.
     :param seed: Makes the choice of attempts the same on each run.
     """
-    if (rate := checks.number("rate", rate)) > 1:
-        raise ValueError(f"rate must be at most 1 (0.5 is 50%), not {rate:g}")
     return Faults(
         checks.label("name", name),
         None if error is None else _maker(error),
         checks.seconds("latency", latency, infinite=True),
-        rate,
+        checks.share("rate", rate),
         math.inf if times is None else checks.count("times", times, least=0),
         random.Random(seed),
     )

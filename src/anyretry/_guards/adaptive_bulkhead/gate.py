@@ -8,7 +8,7 @@ from anyretry._admission.contract import title
 from anyretry._admission.guard import Gate
 from anyretry._admission.stateful import Setting, clock_setting
 from anyretry._classify.http import status_of
-from anyretry._errors import BulkheadFull, underlying
+from anyretry._errors import BulkheadFull, shows_timeout, underlying
 from anyretry._guards.adaptive_bulkhead.capacity import Capacity, Ticket
 from anyretry._values import checks
 from anyretry._values.checks import Duration
@@ -150,8 +150,5 @@ def _check_order(min_limit: int, max_limit: int) -> None:
 
 
 def _shows_overload(outcome: object) -> bool:
-    links = underlying(outcome)
-    if statuses := {status for link in links if (status := status_of(link))}:
-        return bool(statuses & _OVERLOAD)
-    # Each client has its own class for a timeout, and few derive from TimeoutError.
-    return any("Timeout" in cls.__name__ for link in links for cls in type(link).__mro__)
+    statuses = {status for link in underlying(outcome) if (status := status_of(link))}
+    return bool(statuses & _OVERLOAD) if statuses else shows_timeout(outcome)

@@ -36,12 +36,6 @@ class _Probe(NamedTuple):
     id: str
 
 
-def _share(name: str, value: Any) -> float:
-    if (share := checks.number(name, value, zero=False)) > 1:
-        raise ValueError(f"{name} must be at most 1 (0.5 is 50%), not {value!r}")
-    return share
-
-
 def _conditions(name: str, value: Any) -> Any:
     Matcher(name, value)
     return value
@@ -69,7 +63,7 @@ class CircuitBreaker(Gate):
 
     kind = "breaker"
     holds_place = False
-    failure_rate = Setting[float](_share)
+    failure_rate = Setting[float](partial(checks.share, zero=False))
     min_calls = Setting[int](checks.count)
     window = Setting[float](_span)
     open_for = Setting[float](_span)
