@@ -42,13 +42,13 @@ class CircuitOpen(Rejected):
 
 
 class RateLimited(Rejected):
-    """The wait for a :class:`RateLimit` would pass ``max_wait`` or the deadline."""
+    """The wait for a rate limit, fixed or adaptive, would pass ``max_wait`` or the deadline."""
 
     __module__ = "anyretry"
 
 
 class BulkheadFull(Rejected):
-    """A :class:`Bulkhead` had no free place in time."""
+    """A bulkhead had no free place in time, or a :class:`Timeout` has too many threads left."""
 
     __module__ = "anyretry"
 

@@ -69,10 +69,8 @@ class Contract(Stateful):
         """Have the first waiter, or else all of them, ask again. Safe from any thread."""
 
         def wake() -> None:
-            if self._line is not None and everyone:
-                self._line.wake_everyone()
-            elif self._line is not None:
-                self._line.wake_front()
+            if (line := self._line) is not None:
+                (line.wake_everyone if everyone else line.wake_front)()
 
         self._joint.run(wake)
 

@@ -55,9 +55,11 @@ class Passage:
 
     def end(self, error: BaseException | None) -> None:
         try:
-            if self._call is not None and error is None:
+            if self._call is None:
+                return
+            if error is None:
                 self._gates.returned(self._call, None)
-            elif self._call is not None and error is not None:
+            else:
                 self._gates.raised(self._call, error)
         finally:
             self.close()

@@ -9,10 +9,10 @@ from anyretry._retry.fields import FIELDS, check_setting
 from anyretry._retry.peers import advice_for
 from anyretry._retry.sections import SECTIONS, Section
 from anyretry._retry.settings import Settings
+from anyretry._values.parsing import LONGEST_TEXT
 
 S = TypeVar("S", bound=Settings)
 
-_LONGEST = 200
 _PARSERS = {name: field.parse for name, field in FIELDS.items() if field.parse is not None}
 
 
@@ -115,7 +115,7 @@ def _blaming(source: str) -> Iterator[None]:
     try:
         yield
     except (TypeError, ValueError) as error:
-        where = "" if str(error).startswith(f"{source} ") else f"{source[:_LONGEST]}: "
+        where = "" if str(error).startswith(f"{source} ") else f"{source[:LONGEST_TEXT]}: "
         raise type(error)(f"{where}{error}") from None
 
 
@@ -129,8 +129,8 @@ def _tidy(value: object, *, has_comments: bool) -> object:
         return int(value)
     if not isinstance(value, str):
         return value
-    if len(value) > _LONGEST:
-        raise ValueError(f"the value is longer than {_LONGEST} characters")
+    if len(value) > LONGEST_TEXT:
+        raise ValueError(f"the value is longer than {LONGEST_TEXT} characters")
     if has_comments:
         value = value.partition("#")[0]
     return value.strip().strip("'\"").strip() or None

@@ -60,13 +60,13 @@ def _hazard(
 ) -> str | None:
     """Give the first way in which another attempt would duplicate or lose work."""
     if issubclass(type(call.fn), KnowsItsHazards):
-        return call.fn.hazard(outcome, None if error is None else call.match)  # type: ignore[no-any-return]
+        return call.fn.hazard(outcome, None if error is None else call.matched_by)  # type: ignore[no-any-return]
     policy = call.policy
     if not is_simple and not is_refusal(outcome):
         if error is None:
             by_default = policy.retry_on_result is is_transient_response
         else:
-            by_default = call.match == "transient"  # Any other yes is the user's own decision.
+            by_default = call.matched_by == "transient"  # Any other yes is the user's decision.
         failures = failures_in(outcome)
         if by_default and not call.idempotent and may_have_applied(outcome, failures):
             return "may_have_applied"

@@ -100,9 +100,8 @@ FIELDS = {
     "multiplier": Field(2.0, _multiplier, parsing.number),
     "jitter": Field("full", _jitter, str),
     "backoff": Field(None, _hook("attempt")),
-    "retry_on": Field(
-        is_transient, _tuple_if_list
-    ),  # These two are checked as they are put to use.
+    # These two are checked as they are put to use.
+    "retry_on": Field(is_transient, _tuple_if_list),
     "rules": Field((), _tuple_if_list),
     "retry_on_result": Field(None, _hook("result")),
     "delay_hint": Field(retry_after, _hook("error_or_result")),

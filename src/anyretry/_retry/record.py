@@ -18,7 +18,7 @@ class Record:
     __slots__ = (
         *("args", "attempt", "cancel_requests", "cancels", "deadline", "delay", "dropped"),
         *("failed_at", "fn", "gates", "idempotent", "is_async", "is_over", "kwargs", "level"),
-        *("match", "policy", "repair_for", "tallies", "terms", "waited"),
+        *("matched_by", "policy", "repair_for", "tallies", "terms", "waited"),
     )
 
     def __init__(
@@ -43,7 +43,7 @@ class Record:
         self.failed_at: float | None = None  # When the first came.
         self.waited = 0.0
         self.tallies: dict[Terms, tuple[int, float]] = {}  # How many, and the latest backoff.
-        self.match: Reason | None = None  # Why the last error was retryable.
+        self.matched_by: Reason | None = None  # Why the last error was retryable.
         self.terms = policy._terms  # Those that govern the last failure.
         self.gates: tuple[Contract, ...] = ()  # Those that it went through.
 

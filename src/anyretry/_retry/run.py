@@ -124,7 +124,7 @@ class Run(Record):
         if match is None:
             self.give_up(error)
             return False
-        self.match, self.terms = match
+        self.matched_by, self.terms = match
         return True
 
     def give_up(self, error: BaseException) -> None:

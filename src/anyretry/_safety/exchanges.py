@@ -63,9 +63,8 @@ class Exchange:
             for hop in value[:32]:
                 if _reader(hop):
                     self.learn(hop)
-                    self.was_redirected |= (
-                        300 <= (stored_status(hop) or 0) < 400
-                    )  # Or it was a login.
+                    # An earlier response may also be a challenge to log in.
+                    self.was_redirected |= 300 <= (stored_status(hop) or 0) < 400
         elif (reader := _reader(value)) and id(value) not in self._known:
             self._known[id(value)] = value
             self.was_resent |= was_resent(value)

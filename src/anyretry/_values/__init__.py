@@ -1,1 +1,1 @@
-"""Looking at what users pass: callables, settings and arguments."""
+"""Looking at what users pass: callables and settings."""

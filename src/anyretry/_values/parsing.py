@@ -5,12 +5,12 @@ The errors say what was expected. It is for the caller to add the name of the se
 
 import re
 
-NO_LIMIT = ("none", "null", "unlimited")
+_NO_LIMIT = ("none", "null", "unlimited")
 SWITCHES = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "0"), False
 )
 
-_LONGEST = 200
+LONGEST_TEXT = 200
 _UNITS = {
     unit: seconds
     for seconds, units in {
@@ -29,7 +29,7 @@ _TERM = rf"({_DIGITS})\s*([a-zµμ]+)\s*"
 
 
 def is_no_limit(text: str) -> bool:
-    return _plain(text) in NO_LIMIT
+    return _plain(text) in _NO_LIMIT
 
 
 def count(text: str) -> int | None:
@@ -74,8 +74,8 @@ def time_limit(text: str) -> float | None:
 
 
 def _plain(text: str) -> str:
-    return text.strip().lower() if len(text) <= _LONGEST else ""
+    return text.strip().lower() if len(text) <= LONGEST_TEXT else ""
 
 
 def _expected(what: str, text: str) -> ValueError:
-    return ValueError(f"expected {what}, not {text[:_LONGEST]!r}")
+    return ValueError(f"expected {what}, not {text[:LONGEST_TEXT]!r}")

@@ -35,10 +35,8 @@ def install(session: Any, protection: Protection) -> None:
         with Trip(_trip, terms, earlier.uploads if earlier else None):
             return outer.send(session, request, **options)
 
-    last: tuple[Any, Any] = (
-        None,
-        None,
-    )  # Most sessions use one adapter, and a proxy is slow to make.
+    # Most sessions use one adapter, and a proxy is slow to make.
+    last: tuple[Any, Any] = None, None
 
     def get_adapter(url: str) -> Any:
         nonlocal last
