@@ -287,3 +287,17 @@ def test_a_scope_can_be_used_again_but_not_inside_itself():
                 pass
             assert time_left() > 0
         assert time_left() is None
+
+
+def test_a_call_that_loses_the_race_for_the_last_retry_spends_none():
+    loser, winner, later = (Script(ConnectionError) for _ in range(3))
+
+    def fail(work, **settings):
+        with suppress(ConnectionError):
+            Policy(attempts=9, base_delay=0, **settings).call(work)
+
+    with scope(total_retries=3):
+        with scope(total_retries=1):
+            fail(loser, delay_hint=lambda error: fail(winner))  # While the loser is deciding.
+        fail(later)
+    assert (loser.calls, winner.calls, later.calls) == (1, 2, 3)
