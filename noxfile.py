@@ -50,7 +50,8 @@ def coverage(session):
     """Run everything, and list the lines and branches that no test reaches."""
     install(session, "clients", "coverage")
     session.run("coverage", "erase")
-    session.run("coverage", "run", "-m", "pytest", "-q", "-n2", "--dist=loadfile", *session.posargs)
+    options = ["-q", "-n2", "--dist=loadfile", "-k", "not eventlet"]  # It cannot patch a tracer.
+    session.run("coverage", "run", "-m", "pytest", *options, *session.posargs)
     session.run("coverage", "combine", "-q")
     session.run("coverage", "report")
 

@@ -35,6 +35,7 @@ def work(url):
 def main():
     spawn = multiprocessing.get_context("spawn")
     with servers.Redis() as server, ProcessPoolExecutor(4, spawn) as pool:
+        list(pool.map(time.sleep, [0.5] * 4))  # Until the processes have started.
         results = pool.map(work, [server.url] * 4)
         time.sleep(4)
         with RedisStore(server.url) as store:

@@ -22,7 +22,7 @@ class Wait(NamedTuple):
 Waits: TypeAlias = Generator[Wait, None, T]
 
 
-def patience(max_wait: float | None) -> float:
+def time_allowed(max_wait: float | None) -> float:
     """Give the longest that a caller may wait here."""
     left = seconds_left()
     return max_wait if max_wait is not None and max_wait < left else max(left, 0.0)

@@ -15,7 +15,7 @@ from anyretry._admission.contract import Contract, title
 from anyretry._admission.guard import Form, Guard
 from anyretry._admission.plan import Plan
 from anyretry._admission.stateful import Setting
-from anyretry._admission.waits import patience
+from anyretry._admission.waits import time_allowed
 from anyretry._errors import AttemptTimeout, BulkheadFull
 from anyretry._safety.responses import close_response
 from anyretry._scopes.scope import Level
@@ -105,7 +105,7 @@ class Timeout(Guard):
     def _cancelling(self, attempt: Function, target: Target) -> Function:
         async def timed(*args: Any, **kwargs: Any) -> Any:
             limit = self.seconds
-            seconds = patience(limit)
+            seconds = time_allowed(limit)
             level = Level(deadline=deadline_in(limit, REAL))
             try:
                 timed_out = partial(self._timed_out, seconds, seconds < limit, target, args, kwargs)
@@ -125,7 +125,7 @@ class Timeout(Guard):
     def _in_thread(self, attempt: Function, target: Target, args: Args, kwargs: Kwargs) -> Any:
         self._check_threads(target)
         limit = self.seconds
-        seconds = patience(limit)
+        seconds = time_allowed(limit)
         if not seconds:  # Work that began now would be done after its failure had been reported.
             raise self._timed_out(seconds, True, target, args, kwargs)
         job = _Job(partial(self._cooperate, attempt, args, kwargs))

@@ -8,7 +8,7 @@ from typing_extensions import override
 
 from anyretry._admission.call import Call
 from anyretry._admission.contract import ASK_THE_STORE, Contract
-from anyretry._admission.waits import patience
+from anyretry._admission.waits import time_allowed
 from anyretry._waiting.clock import REAL
 from anyretry.redis import _layout as layout
 from anyretry.redis._layout import Booking, Script
@@ -133,7 +133,9 @@ class Slots(Stock):
             if REAL.now() > self._taken_at + _TIGHT_LOOP:
                 self._streak = 0
             self.thread.call(self)  # First, so that no interrupt can leave an order unsent.
-            self._ordered = _Order(0.0 if call.is_copy else min(patience(gate.max_wait), _HORIZON))
+            self._ordered = _Order(
+                0.0 if call.is_copy else min(time_allowed(gate.max_wait), _HORIZON)
+            )
         return True
 
     @override

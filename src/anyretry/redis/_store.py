@@ -95,6 +95,6 @@ class RedisStore(Store):
 
 
 @lru_cache(maxsize=16)
-def _unpickled(url: str, sync_every: float, prefix: str, lease: float = 10.0) -> RedisStore:
+def _unpickled(url: str, sync_every: float, prefix: str, lease: float) -> RedisStore:
     """Give a process one store, however many of its tasks arrive with a copy."""
     return RedisStore(url, sync_every, lease=lease, prefix=prefix)

@@ -17,7 +17,7 @@ from weakref import WeakSet
 
 from typing_extensions import override
 
-from anyretry._admission.waits import Wait, Waits, patience
+from anyretry._admission.waits import Wait, Waits, time_allowed
 from anyretry._events.log import logger
 from anyretry._waiting.clock import REAL
 from anyretry._waiting.latch import Latch
@@ -61,7 +61,7 @@ class Party(ABC):
     def wait_for(self, answered: Latch) -> Waits[None]:
         """Wait a little for the server, on behalf of a call that will then look again."""
         if self.thread.watch():
-            yield Wait(patience(_LOOK_UP), (answered,))
+            yield Wait(time_allowed(_LOOK_UP), (answered,))
 
     @abstractmethod
     def talk(self) -> Talk: ...
