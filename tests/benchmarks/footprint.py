@@ -1,6 +1,7 @@
 """Memory in backoff, and the time to import."""
 
 import asyncio
+import compileall
 import gc
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import pyresilience
 import stamina
 import tenacity
 
+import anyretry
 from anyretry import CancelToken, retrying
 from tests.benchmarks.timing import OURS, Result
 
@@ -62,6 +64,7 @@ def memory():
 
 
 def importing():
+    compileall.compile_dir(anyretry.__path__[0], quiet=1)  # As an installer does for the peers.
     script = "import time; t = time.perf_counter(); import {}; print(time.perf_counter() - t)"
     best = dict.fromkeys([OURS, "wrapt", "nopanic", "tenacity", "stamina"], 1e9)
     for _ in range(15):
