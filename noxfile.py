@@ -5,6 +5,7 @@ import nox
 PROJECT = nox.project.load_toml("pyproject.toml")
 CORE = ["tests/retry", "tests/guards", "tests/project/test_structure.py"]
 OLDEST_CLIENTS = ["aiohttp==3.12.14", "httpx==0.27.0", "httpx2==2.12.0", "requests==2.33.0"]
+TRACEABLE = "not eventlet and not real_signals"  # Both would act on coverage's own code.
 
 nox.needs_version = ">=2025.10.16"
 nox.options.sessions = ["lint", "types", "docs", "tests"]
@@ -50,7 +51,7 @@ def coverage(session):
     """Run everything, and list the lines and branches that no test reaches."""
     install(session, "clients", "coverage")
     session.run("coverage", "erase")
-    options = ["-q", "-n2", "--dist=loadfile", "-k", "not eventlet"]  # It cannot patch a tracer.
+    options = ["-q", "-n2", "--dist=loadfile", "-k", TRACEABLE]
     session.run("coverage", "run", "-m", "pytest", *options, *session.posargs)
     session.run("coverage", "combine", "-q")
     session.run("coverage", "report")

@@ -99,6 +99,7 @@ class Call:
 
     ruling: Match | None = None  # What the policy makes of the error.
     gates: tuple[Any, ...]
+    is_watched = False  # One of its gates wants to judge even a plain success.
     has_result = True  # A block or a generator has none.
     is_unwanted = False  # The policy would retry the result.
     is_copy = False  # An extra copy of a hedged call, which starts at once or not at all.

@@ -87,7 +87,9 @@ class Gates:
         if self._choosers and len(gates) > 1:
             gates = tuple(dict.fromkeys(gates))  # A key's gate may be listed here as well.
         for gate in gates:
-            gate.prepare(call)
+            if gate._sees_every_call():
+                call.is_watched = True
+                gate.prepare(call)
         return gates
 
     def queue(self, call: Call) -> Waits[None]:
@@ -104,12 +106,13 @@ class Gates:
         try:
             if self._checks_results or type(result) not in ordinary:
                 judge_result(call, result)
-                self._judge(call, call.held)
-                return call if call.is_unwanted else result
+                if call.outcome != "ok":
+                    self._judge(call, call.held)
+                    return call if call.is_unwanted else result
             call.outcome, call.result = "ok", result
-            if self._prepares:
+            if self._prepares and call.is_watched:
                 self._judge(call, call.held)
-            elif self._minds_success or self._timings:
+            elif self._prepares or self._minds_success or self._timings:
                 self._release(call, call.held)
             else:
                 call.held = ()
@@ -169,7 +172,7 @@ class Gates:
         if now is None:
             self._refresh()
             return self._release(call, gates)
-        if (self._timings or self._choosers) and gates and call.answered is None:
+        if gates and (self._timings or call.gates[-1]._timings) and call.answered is None:
             self._measure(call, now)
         if call.deferred:
             call.run_deferred()
@@ -182,11 +185,10 @@ class Gates:
         return [timing for timing in found if timing is not None]
 
     def _measure(self, call: Call, now: float) -> None:
-        if self._timings or call.gates[-1]._timings:
-            seconds = now - call.started
-            for timing in self._timings_of(call):
-                if call.outcome == "ok" or (call.outcome == "cut_off" and seconds > timing.mean):
-                    timing.add(seconds)
+        seconds = now - call.started
+        for timing in self._timings_of(call):
+            if call.outcome == "ok" or (call.outcome == "cut_off" and seconds > timing.mean):
+                timing.add(seconds)
 
     def close(self, call: Call) -> None:
         """Let go of all that a call still holds, once any thread that it abandoned has ended."""

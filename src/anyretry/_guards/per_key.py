@@ -130,21 +130,22 @@ class PerKey(Guard, Generic[G]):
 
     def _gates_for(self, call: Call) -> tuple[Gate, ...]:
         try:
-            key = _checked(self._key(*call.args, **call.kwargs))
+            key = self._key(*call.args, **call.kwargs)
+            if type(key) is not str:
+                _checked(key)
             call.cleanups += (partial(self._joint.run, self._let_go, key, call),)
-            return self._entry(key, call).gates
+            return (self._joint.run(self._use, key, call, None) or self._entry(key, call)).gates
         except Exception as error:
             blame(error, f"the key or build of {title(self, call.target)}")
             raise
 
     def _entry(self, key: Hashable, call: Call | None) -> _Entry[G]:
-        if (entry := self._joint.run(self._use, key, call, None)) is None:
-            with self._building:  # So that each key is built once, but not under the gates' lock.
-                if (entry := self._joint.run(self._use, key, call, None)) is None:
-                    entry = _Entry(self.build(key))
-                    for gate in entry.gates:
-                        self._joint.join(gate._joint)
-                    self._joint.run(self._use, key, call, entry)
+        with self._building:  # So that each key is built once, but not under the gates' lock.
+            if (entry := self._joint.run(self._use, key, call, None)) is None:
+                entry = _Entry(self.build(key))
+                for gate in entry.gates:
+                    self._joint.join(gate._joint)
+                self._joint.run(self._use, key, call, entry)
         return entry
 
     def _use(self, key: Hashable, call: Call | None, new: _Entry[G] | None) -> _Entry[G] | None:
